@@ -1,0 +1,1 @@
+"""Deploy LLM inference servers to your own GPU machines over SSH."""

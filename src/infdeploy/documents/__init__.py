@@ -1,0 +1,1 @@
+"""Files as people save them, read into values that remember their file and line."""
