@@ -90,6 +90,8 @@ def _parse_json_or_flow_yaml(text: str, path: Path | None, suffix: str, findings
 
 def _parse_misnamed_yaml(text: str, path: Path | None, findings: Findings) -> Any:
     """A `.json` file with no opening bracket is either YAML under the wrong name or broken JSON."""
+    if text.lstrip().startswith('"'):
+        return parse_json(text, path, findings)
     try:
         value = _parse_yaml(text, path, findings)
     except BadInput as error:

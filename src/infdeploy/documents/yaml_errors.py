@@ -7,6 +7,7 @@ from pathlib import Path
 
 import yaml
 
+from infdeploy.documents import limits
 from infdeploy.documents.text import line_at
 from infdeploy.findings import BadInput, Origin, bad_input
 
@@ -42,6 +43,8 @@ def explain_yaml_error(error: Exception, text: str, path: Path | None) -> BadInp
         return bad_input("syntax", "invalid YAML: an escape is not a character", "remove it", Origin(path))
 
     complaint = " ".join(filter(None, (error.problem, error.context)))
+    if "nesting" in complaint or "depth" in complaint:  # libyaml looks ahead, so its own limit can come first
+        return limits.too_deep(Origin(path, error.problem_mark.line + 1))
     lines = text.rstrip("\n").split("\n")
     # Something left open is noticed far from where it began.
     left_open = error.problem_mark.line >= len(lines) or "simple key" in complaint
