@@ -82,6 +82,10 @@ def test_every_problem_is_reported_and_the_rest_still_loads(tmp_path):
         ({"hosts": "[a]\na"}, "name-clash"),
         ({"hosts": "a\n[all:vars]\nx=1\nx=2"}, "duplicate-key"),
         ({"hosts": ""}, "no-hosts"),
+        ({"hosts": "a x=b#c\nb x='b#c' # fine"}, "ambiguous-comment"),
+        ({"hosts": "a\n[all:vars]\nx=b # c\ny='b # c'\nz=1 # fine"}, "ambiguous-comment"),
+        ({"hosts": "a[1:2] infdeploy_runtme=compose infdeploy_mine=1 ansible_ssh_host=b"}, "unknown-variable"),
+        ({"hosts": "a", "group_vars/all": "ANSIBLE_USER: deploy"}, "unknown-variable"),
     ],
 )
 def test_what_is_passed_over_draws_a_warning(tmp_path, files, code):

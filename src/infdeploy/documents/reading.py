@@ -61,6 +61,8 @@ def parse_document(text: str, path: Path | None, findings: Findings) -> Any:
             "move what infdeploy needs to a plain file",
             Origin(path, 1),
         )
+    if text.lstrip().startswith("```"):
+        raise bad_input("syntax", "the text is inside a Markdown fence", "remove the ``` lines", Origin(path, 1))
     suffix = path.suffix.lower() if path else ""
     if opens_like_json(text):
         return _parse_json_or_flow_yaml(text, path, suffix, findings)

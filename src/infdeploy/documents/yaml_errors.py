@@ -12,12 +12,13 @@ from infdeploy.documents.text import line_at
 from infdeploy.findings import BadInput, Origin, bad_input
 
 QUOTE_JINJA = 'put the whole value in quotes, as in "{{ name }}"'
+USE_PLAIN_SPACES = "replace the non-breaking spaces with plain ones"
 
 _VALUE_START = r"(?:^\s*|:\s+|-\s+)"
 _FIX_BY_LINE = (
     (r"^(?:<{7}|={7}|>{7})", "resolve the merge conflict"),
     (r"^ *\t", "indent with spaces, not tabs"),
-    (r"^ *\u00a0|:\u00a0", "replace the non-breaking spaces with plain ones"),
+    (r"^ *\u00a0|:\u00a0", USE_PLAIN_SPACES),
     (_VALUE_START + r"\{[{%]", QUOTE_JINJA),
     (_VALUE_START + r"[*&@`%!]", "quote a value that starts with one of * & @ ` % !"),
     (r"^\s*[\w.-]+[:=]\S+\s*$", 'write "key: value", with a space after the colon'),
@@ -51,5 +52,7 @@ def explain_yaml_error(error: Exception, text: str, path: Path | None) -> BadInp
     mark = error.context_mark if left_open and error.context_mark else error.problem_mark
     index = min(mark.line, len(lines) - 1)
     fixes = [fix for pattern, fix in _FIX_BY_LINE if re.search(pattern, lines[index][:1000])]
+    if index and ":\u00a0" in lines[index - 1]:
+        fixes.append(USE_PLAIN_SPACES + " on the line above")
     fixes += [fix for words, fix in _FIX_BY_COMPLAINT if words in complaint]
     return bad_input("syntax", f"invalid YAML: {complaint}", fixes[0] if fixes else _USUAL_FIX, Origin(path, index + 1))

@@ -15,7 +15,7 @@ import yaml
 from infdeploy.documents import limits
 from infdeploy.documents.text import SURROGATE, put_once
 from infdeploy.documents.tree import Items, Table, Unsafe, Vaulted
-from infdeploy.documents.yaml_errors import QUOTE_JINJA, explain_yaml_error
+from infdeploy.documents.yaml_errors import QUOTE_JINJA, USE_PLAIN_SPACES, explain_yaml_error
 from infdeploy.findings import BadInput, Findings, Origin, bad_input
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -144,6 +144,8 @@ class _Builder:
     def _key(self, event: Any, depth: int) -> str:
         if isinstance(event, yaml.MappingStartEvent) and event.flow_style:
             raise self._error(event, 'a value starts with "{{" and has no quotes', QUOTE_JINJA)
+        if isinstance(event, yaml.ScalarEvent) and not event.style and event.value.startswith("\u00a0"):
+            raise self._error(event, "the line is indented with non-breaking spaces", USE_PLAIN_SPACES)
         key = self._node(event, depth)
         if isinstance(key.value, Table | Items | Vaulted):
             raise self._error(event, "a key is not plain text", 'quote a key that starts with "[" or "{"')

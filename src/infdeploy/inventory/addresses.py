@@ -28,7 +28,7 @@ def expand(entry: str, origin: Origin) -> tuple[list[str], int | None]:
         # Not quoted, because what follows the "=" may be a password.
         fix = 'in YAML, write variables below the host as "name: value"; in INI, after the host or in [group:vars]'
         raise bad_input("bad-host", "a variable stands where a host name should", fix, origin)
-    if not entry or not entry.isprintable() or entry.startswith("-") or re.search(r"[ /]", entry):
+    if not entry or not entry.isprintable() or entry.startswith("-") or re.search(r"[ /`]", entry):
         fix = 'write one host on each line, without spaces, "/" or a leading "-"'
         raise bad_input("bad-host", f"{quoted(entry)} is not a host name", fix, origin)
     host, port = split_port(entry)

@@ -16,6 +16,7 @@ MAX_LINE_LENGTH = 100_000
 
 SECTION = re.compile(r"\[(?P<group>[^\s:\]]+)(?::(?P<kind>\w+))?\]\s*(?:#.*)?")
 _CHILD = re.compile(r"(?P<group>[^\s:\]]+)\s*(?:#.*)?")
+_CUT_WORD = re.compile(r"""(?:[^#"'\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*+")*+(?<!\s)#""")
 _KINDS = ("hosts", "vars", "children")
 
 
@@ -89,6 +90,11 @@ class _Reader:
         if entry == "---" or (entry.endswith(":") and entry.count(":") == 1):
             self._kind = None
             raise _syntax("this line looks like YAML", "remove the colon, or name a YAML file *.yml", origin)
+        if _CUT_WORD.match(line):
+            message = 'a "#" inside a word starts a comment, as in Ansible, so the rest of the line is lost'
+            self._draft.findings.warn(
+                "ambiguous-comment", message, 'quote the value, or put a space before "#"', origin
+            )
         variables = Table(origin)
         for assignment in assignments:
             key, equals, text = assignment.partition("=")
@@ -105,6 +111,10 @@ class _Reader:
         if not (key and equals):
             raise _syntax("expected name=value", "write name=value, or move a host to its group's section", origin)
         value, spelling = parse_value(text, origin)
+        if value == text and re.search(r"\s[#;]", text):
+            message = f"what looks like a comment is part of the value of {quoted(key)}, as in Ansible"
+            fix = "move the comment to its own line, or quote the value"
+            self._draft.findings.warn("ambiguous-comment", message, fix, origin)
         put_once(self._section_variables, key, value, origin, spelling, self._draft.findings)
         self._draft.set_group_variable(self._group, key, value, origin, spelling)
 

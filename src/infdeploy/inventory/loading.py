@@ -11,6 +11,7 @@ from infdeploy.findings import NOWHERE, Findings, Origin
 from infdeploy.inventory import hierarchy
 from infdeploy.inventory.addresses import LOCAL_NAMES
 from infdeploy.inventory.draft import Draft
+from infdeploy.inventory.misspellings import warn_of_misspellings
 from infdeploy.inventory.model import Group, Host, Inventory
 from infdeploy.inventory.sources import read_source
 from infdeploy.inventory.variables import Variables, merged
@@ -33,6 +34,7 @@ def load_inventory(sources: Sequence[Path], findings: Findings, *, playbook_fold
     }
     memberships = _memberships(draft, members)
     written = {name: variables.written_by_host(name, host.variables) for name, host in draft.hosts.items()}
+    warn_of_misspellings([*(group.variables for group in groups.values()), *written.values()], findings)
     hosts = {
         name: _host(name, memberships[name], written[name], host.origin, variables)
         for name, host in draft.hosts.items()
