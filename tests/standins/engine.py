@@ -1,0 +1,346 @@
+#!/usr/bin/env python3
+"""A stand-in for an OpenAI-style inference server, with faults that a test can switch on.
+
+It reads --host, --port, --served-model-name, --model, --model-path, --config and the word after "serve". The first
+of each counts, and every other argument is ignored. Given no model name, it accepts any.
+
+Environment:
+  HOST, PORT               used when the arguments give none; port 0 picks a free one, which the log names
+  API_KEY, VLLM_API_KEY    the key that /v1/* requires; "api-key:" in the --config file also sets it
+  STANDIN_LOAD_SECONDS     how long it answers 503 before it is ready
+  STANDIN_TOKEN_SECONDS    how long each token takes
+  STANDIN_FAULT            faults, separated by commas
+  STANDIN_FAULT_FILE       a file with more faults, read again for every request
+
+Faults:
+  crash        runs out of GPU memory at the end of loading, and buries the cause in noise
+  exit0        exits 0 at the end of loading
+  never-ready  answers 503 for ever
+  hang         is healthy, but never answers a generation
+  no-tokens    generates nothing
+  garbage      generates nonsense
+  ignore-key   serves anyone
+  leak         logs its environment and key
+
+GET /debug describes the process and the requests it got. POST /debug/exit makes it exit 0.
+"""
+
+import collections
+import contextlib
+import itertools
+import json
+import os
+import select
+import signal
+import socket
+import socketserver
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler
+
+# "Paris" comes first so that it survives any max_tokens.
+ANSWER = ["Paris", " is", " the", " capital", " of", " France", "."]
+GARBAGE = ["!!!!"] * len(ANSWER)
+LONGEST_HANG_SECONDS = 3600
+
+OUT_OF_MEMORY = """\
+Traceback (most recent call last):
+  File "/opt/engine/worker.py", line 212, in load_model
+    self.model = loader.load(self.config)
+  File "/opt/engine/layers.py", line 87, in create_weights
+    weight = torch.empty(shape, dtype=dtype, device="cuda")
+torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 896.00 MiB. GPU 0 has a total capacity of 79.18 GiB \
+of which 412.06 MiB is free."""
+
+
+def log(line):
+    with contextlib.suppress(OSError):
+        os.write(1, (line + "\n").encode("utf-8", "backslashreplace"))
+
+
+def option(*names):
+    """The first value of the first of these options that is present."""
+    words = sys.argv[1:]
+    for name in names:
+        for position, word in enumerate(words, start=1):
+            if word == name and position < len(words):
+                return words[position]
+            if name.startswith("--") and word.startswith(name + "="):
+                return word[len(name) + 1 :]
+    return None
+
+
+def read(path):
+    try:
+        with open(path or "", encoding="utf-8", errors="surrogateescape") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def faults():
+    listed = os.environ.get("STANDIN_FAULT", "") + "," + read(os.environ.get("STANDIN_FAULT_FILE"))
+    return set(listed.replace(",", " ").split())
+
+
+def seconds(variable):
+    return float(os.environ.get(variable) or 0)
+
+
+def find_key():
+    for line in read(option("--config")).split("\n"):
+        if line.startswith("api-key:"):
+            value = line[len("api-key:") :].strip()
+            return json.loads(value) if value.startswith('"') else value
+    return os.environ.get("API_KEY") or os.environ.get("VLLM_API_KEY")
+
+
+def as_given(text):
+    """Read the process's bytes as UTF-8, whatever the locale."""
+    return os.fsencode(text).decode("utf-8", "surrogateescape")
+
+
+def environment():
+    return {as_given(name): as_given(value) for name, value in os.environ.items()}
+
+
+class Engine(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self):
+        self.model = option("--served-model-name", "--model", "--model-path", "serve")
+        self.key = find_key()
+        self.loaded = False
+        self.generating = set()
+        self.requests = collections.deque(maxlen=1000)
+        host = option("--host") or os.environ.get("HOST") or "127.0.0.1"
+        port = option("--port") or os.environ.get("PORT") or 8000
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, int(port)), Handler)
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exc_info()[1], ConnectionError):
+            super().handle_error(request, client_address)
+
+    def load(self):
+        duration = seconds("STANDIN_LOAD_SECONDS")
+        end = time.monotonic() + duration
+        while (left := end - time.monotonic()) > 0:
+            log(f"INFO Loading safetensors checkpoint shards: {1 - left / duration:.0%} Completed")
+            time.sleep(min(left, 0.5))
+        if "crash" in faults():
+            log(OUT_OF_MEMORY)
+            for step in range(300):
+                log(f"INFO Releasing worker resources, step {step + 1} of 300")
+            log("RuntimeError: Engine core initialization failed")
+            os._exit(1)
+        if "exit0" in faults():
+            log("INFO Shutting down")
+            os._exit(0)
+        self.loaded = True
+        log("INFO Waiting for workers" if "never-ready" in faults() else "INFO Application startup complete.")
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, format, *args):
+        log("INFO " + format % args)
+
+    def do_GET(self):
+        self.dispatch({"/health": self.health, "/metrics": self.metrics, "/v1/models": self.models})
+
+    def do_POST(self):
+        self.dispatch(
+            {
+                "/v1/chat/completions": self.generate,
+                "/v1/completions": self.generate,
+                "/v1/embeddings": self.embed,
+                "/v1/rerank": self.rerank,
+            }
+        )
+
+    def dispatch(self, routes):
+        self.route = self.path.partition("?")[0]
+        self.body = self.read_body()
+        self.faults = faults()
+        if self.route == "/debug":
+            return self.debug()
+        if (self.command, self.route) == ("POST", "/debug/exit"):
+            self.reply({})
+            log("ERROR Engine core died unexpectedly, shutting down")
+            os._exit(0)
+        if self.route not in ("/health", "/metrics"):
+            self.server.requests.append({"path": self.route, "body": self.body})
+        refusal = self.refusal(routes)
+        if refusal:
+            status, message = refusal
+            return self.reply({"error": {"message": message, "code": status}}, status)
+        return routes[self.route]()
+
+    def read_body(self):
+        try:
+            return json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))))
+        except ValueError:
+            return None
+
+    def refusal(self, routes):
+        if not self.server.loaded or "never-ready" in self.faults:
+            return 503, "Loading model"
+        if self.route.startswith("/v1/") and not self.authorized():
+            return 401, "Unauthorized"
+        if self.route not in routes:
+            return 404, "Not Found"
+        if self.command == "POST":
+            if not isinstance(self.body, dict):
+                return 400, "The body must be a JSON object"
+            if self.server.model and self.body.get("model") not in (None, self.model):
+                return 404, f"The model `{self.body['model']}` does not exist."
+        return None
+
+    def authorized(self):
+        if not self.server.key or "ignore-key" in self.faults:
+            return True
+        return self.headers.get("Authorization", "").encode("latin-1") == b"Bearer " + os.fsencode(self.server.key)
+
+    @property
+    def model(self):
+        return as_given(self.server.model or "standin")
+
+    def reply(self, content, status=200):
+        is_text = isinstance(content, str)
+        data = (content if is_text else json.dumps(content)).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "text/plain" if is_text else "application/json")
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def debug(self):
+        process = {"argv": list(map(as_given, sys.argv)), "environ": environment(), "cwd": os.getcwd()}
+        self.reply({**process, "uid": os.getuid(), "pid": os.getpid(), "requests": list(self.server.requests)})
+
+    def health(self):
+        self.reply("")
+
+    def metrics(self):
+        labels = f'{{engine="0",model_name={json.dumps(self.model)}}}'
+        running = len(self.server.generating)
+        gauges = {
+            "vllm:num_requests_running": running,
+            "vllm:num_requests_waiting": 0,
+            "sglang:num_running_reqs": running,
+            "sglang:num_queue_reqs": 0,
+        }
+        self.reply("".join(f"# TYPE {name} gauge\n{name}{labels} {value:.1f}\n" for name, value in gauges.items()))
+
+    def models(self):
+        self.reply({"object": "list", "data": [{"id": self.model, "object": "model", "owned_by": "standin"}]})
+
+    def embed(self):
+        if self.hung():
+            return
+        texts = self.body.get("input")
+        count = len(texts) if isinstance(texts, list) else 1
+        vector = [] if "no-tokens" in self.faults else [0.5, -0.5, 0.5, -0.5]
+        data = [{"object": "embedding", "index": index, "embedding": vector} for index in range(count)]
+        self.reply({"object": "list", "model": self.model, "data": data, "usage": self.usage(0)})
+
+    def rerank(self):
+        if self.hung():
+            return
+        documents = [] if "no-tokens" in self.faults else self.body.get("documents", [])
+        results = [{"index": index, "relevance_score": 1 / (index + 1)} for index in range(len(documents))]
+        self.reply({"model": self.model, "results": results, "usage": self.usage(0)})
+
+    def hung(self):
+        if "hang" not in self.faults:
+            return False
+        # The socket turns readable when the client gives up.
+        select.select([self.connection], [], [], LONGEST_HANG_SECONDS)
+        self.close_connection = True
+        return True
+
+    def generate(self):
+        self.server.generating.add(self)
+        try:
+            if self.hung():
+                return
+            tokens, finish = self.choose_tokens()
+            if self.body.get("stream"):
+                self.stream(tokens, finish)
+            else:
+                time.sleep(len(tokens) * seconds("STANDIN_TOKEN_SECONDS"))
+                self.reply({**self.completion("".join(tokens), finish), "usage": self.usage(len(tokens))})
+        finally:
+            self.server.generating.discard(self)
+
+    def choose_tokens(self):
+        if "no-tokens" in self.faults:
+            return [], "stop"
+        words = GARBAGE if "garbage" in self.faults else ANSWER
+        limit = self.body.get("max_completion_tokens") or self.body.get("max_tokens") or 16
+        wanted = limit if self.body.get("ignore_eos") else max(len(words), self.body.get("min_tokens") or 0)
+        tokens = list(itertools.islice(itertools.cycle(words), min(wanted, limit)))
+        return tokens, "length" if wanted >= limit else "stop"
+
+    def completion(self, text, finish):
+        choice = {"index": 0, "finish_reason": finish}
+        if self.route == "/v1/completions":
+            kind, choice["text"] = "text_completion", text
+        elif self.body.get("stream"):
+            kind, choice["delta"] = "chat.completion.chunk", {"role": "assistant", "content": text}
+        else:
+            kind, choice["message"] = "chat.completion", {"role": "assistant", "content": text}
+        return {"id": "standin", "object": kind, "created": int(time.time()), "model": self.model, "choices": [choice]}
+
+    def usage(self, generated):
+        prompt = len(json.dumps(self.body).split())
+        return {"prompt_tokens": prompt, "completion_tokens": generated, "total_tokens": prompt + generated}
+
+    def stream(self, tokens, finish):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        # Like the real engines, a chat opens with a chunk that holds no token.
+        if self.route == "/v1/chat/completions":
+            self.send_event(json.dumps(self.completion("", None)))
+        for token in tokens:
+            time.sleep(seconds("STANDIN_TOKEN_SECONDS"))
+            self.send_event(json.dumps(self.completion(token, None)))
+        last = self.completion("", finish)
+        self.send_event(json.dumps(last))
+        if (self.body.get("stream_options") or {}).get("include_usage"):
+            self.send_event(json.dumps({**last, "choices": [], "usage": self.usage(len(tokens))}))
+        self.send_event("[DONE]")
+        self.wfile.write(b"0\r\n\r\n")
+
+    def send_event(self, data):
+        event = f"data: {data}\n\n".encode()
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
+
+
+def main():
+    # As process 1 of a container it would ignore a signal that has no handler.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: os._exit(0))
+    engine = Engine()
+    log("INFO Listening on {}:{}".format(*engine.server_address))
+    if "leak" in faults():
+        for name, value in environment().items():
+            log(f"DEBUG {name}={value}")
+        log(f"DEBUG api_key={engine.key}")
+    if seconds("STANDIN_LOAD_SECONDS"):
+        threading.Thread(target=engine.load, daemon=True).start()
+    else:
+        engine.load()
+    engine.serve_forever()
+
+
+if __name__ == "__main__":
+    main()

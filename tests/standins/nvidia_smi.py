@@ -1,0 +1,162 @@
+#!/usr/bin/env python3
+"""A stand-in for nvidia-smi that answers --query-gpu, --query-compute-apps, -L and --version.
+
+It reports eight idle H100s, unless the JSON file named by $STANDIN_GPUS_FILE or /etc/standin-gpus.json says otherwise:
+
+  gpus             a count, or a list of fields that differ from an H100's: [{"name": "NVIDIA L40S",
+                   "memory.total": 46068}, {"memory.total": "[N/A]"}]
+  compute_apps     [{"gpu": 0, "pid": 4242, "process_name": "python3", "used_memory": 70000}]; counts as used memory
+  driver_version   "590.48.01"
+  cuda_version     "13.1"
+  driver_mismatch  true: fail as after a driver upgrade with no reboot
+"""
+
+import json
+import os
+import sys
+import time
+import zlib
+
+DEFAULTS = {"gpus": 8, "compute_apps": [], "driver_version": "590.48.01", "cuda_version": "13.1"}
+H100 = {
+    "name": "NVIDIA H100 80GB HBM3",
+    "memory.total": 81559,
+    "memory.reserved": 479,
+    "compute_cap": "9.0",
+    "compute_mode": "Default",
+    "persistence_mode": "Enabled",
+    "mig.mode.current": "Disabled",
+    "mig.mode.pending": "Disabled",
+    "fabric.state": "Completed",
+    "fabric.status": "Success",
+    "pstate": "P0",
+    "utilization.gpu": 0,
+    "utilization.memory": 0,
+    "temperature.gpu": 41,
+    "power.draw": 69.25,
+    "power.limit": 700.0,
+    "ecc.errors.uncorrected.volatile.total": 0,
+}
+GPU_ALIASES = {"gpu_name": "name", "gpu_uuid": "uuid", "gpu_bus_id": "pci.bus_id", "gpu_serial": "serial"}
+APP_ALIASES = {"used_memory": "used_gpu_memory", "name": "process_name"}
+APP_FIELDS = ["timestamp", *GPU_ALIASES, "pid", "process_name", "used_gpu_memory"]
+UNITS = {"memory": "MiB", "used_gpu_memory": "MiB", "utilization": "%", "power": "W"}
+
+
+def fail(status, message):
+    # The real program reports errors on standard output.
+    print(message)
+    sys.exit(status)
+
+
+def load_settings():
+    try:
+        with open(os.environ.get("STANDIN_GPUS_FILE", "/etc/standin-gpus.json")) as file:
+            return {**DEFAULTS, **json.load(file)}
+    except FileNotFoundError:
+        return DEFAULTS
+
+
+def describe_gpus(settings):
+    listed = [{}] * settings["gpus"] if isinstance(settings["gpus"], int) else settings["gpus"]
+    host = zlib.crc32(os.uname().nodename.encode())
+    gpus = []
+    for index, changes in enumerate(listed):
+        gpu = {
+            **H100,
+            "timestamp": time.strftime("%Y/%m/%d %H:%M:%S.000"),
+            "driver_version": settings["driver_version"],
+            "count": len(listed),
+            "index": index,
+            "uuid": f"GPU-{host:08x}-1ab0-4000-8000-{index:012x}",
+            "serial": f"{host:010d}{index:03d}",
+            "pci.bus_id": f"00000000:{0x18 + index * 8:02X}:00.0",
+            "memory.used": sum(app["used_memory"] for app in settings["compute_apps"] if app["gpu"] == index),
+            **changes,
+        }
+        try:
+            free = max(0, gpu["memory.total"] - gpu["memory.reserved"] - gpu["memory.used"])
+        except TypeError:
+            free = "[N/A]"
+        gpus.append({"memory.free": free, **gpu})
+    return gpus
+
+
+def describe_apps(settings, gpus):
+    return [
+        {
+            "timestamp": gpu["timestamp"],
+            **{field: gpu[source] for field, source in GPU_ALIASES.items()},
+            "pid": app["pid"],
+            "process_name": app.get("process_name", "python3"),
+            "used_gpu_memory": app["used_memory"],
+        }
+        for gpu in gpus
+        for app in settings["compute_apps"]
+        if app["gpu"] == gpu["index"]
+    ]
+
+
+def option(*names):
+    words = sys.argv[1:]
+    for position, word in enumerate(words):
+        name, equals, value = word.partition("=")
+        if name in names:
+            return value if equals else "".join(words[position + 1 : position + 2])
+    return None
+
+
+def select(gpus):
+    wanted = option("-i", "--id")
+    if wanted is None:
+        return gpus
+    return [gpu for gpu in gpus if {str(gpu["index"]), gpu["uuid"], gpu["pci.bus_id"]} & set(wanted.split(","))]
+
+
+def cell(value, unit):
+    text = f"{value:.2f}" if isinstance(value, float) else str(value)
+    return f"{text} {unit}" if unit and not isinstance(value, str) else text
+
+
+def print_csv(query, rows, known, aliases):
+    style = (option("--format") or "").split(",")
+    if "csv" not in style:
+        fail(2, "\"--format=\" switch is missing. Please run 'nvidia-smi -h' for help.")
+    fields = [aliases.get(field, field) for field in query.split(",")]
+    for field in fields:
+        if field not in known:
+            fail(2, f'Field "{field}" is not a valid field to query.\n')
+    units = {field: UNITS.get(field.split(".")[0]) for field in fields}
+    if "noheader" not in style:
+        print(", ".join(f"{field} [{units[field]}]" if units[field] else field for field in fields))
+    for row in rows:
+        print(", ".join(cell(row.get(field, "[N/A]"), "nounits" not in style and units[field]) for field in fields))
+
+
+def main():
+    settings = load_settings()
+    driver, cuda = settings["driver_version"], settings["cuda_version"]
+    library = ".".join(driver.split(".")[:2])
+    if settings.get("driver_mismatch"):
+        fail(18, f"Failed to initialize NVML: Driver/library version mismatch\nNVML library version: {library}")
+    gpus = select(describe_gpus(settings))
+    if not gpus:
+        fail(6, "No devices were found")
+    if query := option("--query-gpu"):
+        print_csv(query, gpus, set().union(*gpus), GPU_ALIASES)
+    elif query := option("--query-compute-apps"):
+        print_csv(query, describe_apps(settings, gpus), APP_FIELDS, APP_ALIASES)
+    elif option("-L", "--list-gpus") is not None:
+        for gpu in gpus:
+            print(f"GPU {gpu['index']}: {gpu['name']} (UUID: {gpu['uuid']})")
+    elif option("--version") is not None:
+        lines = {"NVIDIA-SMI version": driver, "NVML version": library, "DRIVER version": driver, "CUDA Version": cuda}
+        print("\n".join(f"{label:<20}: {value}" for label, value in lines.items()))
+    elif not sys.argv[1:]:
+        print(f"| NVIDIA-SMI {driver:<22} Driver Version: {driver:<14} CUDA Version: {cuda:<8} |")
+    else:
+        fail(2, "Invalid combination of input arguments. Please run 'nvidia-smi -h' for help.")
+
+
+if __name__ == "__main__":
+    main()
