@@ -81,9 +81,10 @@ def remove_containers(private_registry):
     run("docker", "network", "prune", "--force")
     run("docker", "volume", "prune", "--force")
     # A private image that stayed would let a later test pass without logging in.
-    images = run("docker", "images", "--format={{.Repository}}:{{.Tag}}", f"{private_registry}/*").split()
-    if images:
-        run("docker", "rmi", *images)
+    for reference in ("{{.Repository}}:{{.Tag}}", "{{.Repository}}@{{.Digest}}"):
+        listed = run("docker", "images", "--digests", f"--format={reference}").split()
+        if private := [name for name in listed if name.startswith(f"{private_registry}/") and "<none>" not in name]:
+            run("docker", "rmi", *private)
 
 
 def remove_service_account():

@@ -46,6 +46,8 @@ def build_standin(root):
 def _system_layer(image, root, programs, data=()):
     libraries = re.findall(r"(/\S+) \(0x", run_inside(root, "ldd", *programs).stdout)
     paths = sorted({*programs, *libraries, *data, "/etc/passwd", "/etc/group", "/etc/nsswitch.conf", "/tmp", "/root"})
+    # Docker refuses a layer that lists a file twice.
+    paths = [path for path in paths if not path.startswith(tuple(f"{folder}/" for folder in data))]
     # Inside the root, so that absolute links resolve there.
     tar = ["chroot", root, "tar", "--create", "--dereference", "--hard-dereference", *paths]
     run("sh", "-c", 'exec "$@" >"$0"', image / "layer", *tar)
