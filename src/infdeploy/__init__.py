@@ -1,1 +1,50 @@
-"""Deploy LLM inference servers to your own GPU machines over SSH."""
+"""Deploy LLM inference servers to your own GPU machines over SSH.
+
+    report = infdeploy.up(infdeploy.Fleet("prod.yml"))
+
+Bad input raises `BadInput` before any host is touched. What happens on hosts is in the returned `Report`.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from infdeploy.findings import BadInput as BadInput
+    from infdeploy.findings import Finding as Finding
+    from infdeploy.findings import InfdeployError as InfdeployError
+    from infdeploy.operations.converge import plan as plan
+    from infdeploy.operations.converge import up as up
+    from infdeploy.operations.lifecycle import down as down
+    from infdeploy.operations.lifecycle import logs as logs
+    from infdeploy.operations.lifecycle import restart as restart
+    from infdeploy.operations.offline import list_inventory as list_inventory
+    from infdeploy.operations.offline import render as render
+    from infdeploy.operations.offline import validate as validate
+    from infdeploy.operations.reports import Event as Event
+    from infdeploy.operations.reports import LogLine as LogLine
+    from infdeploy.operations.reports import Replica as Replica
+    from infdeploy.operations.reports import Report as Report
+    from infdeploy.operations.scaffold import init as init
+    from infdeploy.project.fleet import Fleet as Fleet
+
+# Imported on first use, so that `infdeploy --help` loads none of them.
+_EXPORTS = {
+    "findings": ("BadInput", "Finding", "InfdeployError"),
+    "operations.converge": ("plan", "up"),
+    "operations.lifecycle": ("down", "logs", "restart"),
+    "operations.offline": ("list_inventory", "render", "validate"),
+    "operations.reports": ("Event", "LogLine", "Replica", "Report"),
+    "operations.scaffold": ("init",),
+    "project.fleet": ("Fleet",),
+}
+
+if not TYPE_CHECKING:
+    __all__ = [name for names in _EXPORTS.values() for name in names]
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _EXPORTS.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -35,6 +35,8 @@ class Finding:
     message: str
     fix: str
     origin: Origin = NOWHERE
+    # The telling lines of a server's or a program's output, redacted.
+    log: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         place = f"{self.origin}: " if self.origin.file else ""
@@ -48,6 +50,7 @@ class Finding:
             "fix": self.fix,
             "file": display_path(self.origin.file) if self.origin.file else None,
             "line": self.origin.line,
+            **({"log": list(self.log)} if self.log else {}),
         }
 
 
@@ -72,6 +75,10 @@ class Findings:
             self._found[finding] = None
             # Repeats count too, so that a caller can tell whether its own step failed.
             self.errors_reported += finding.severity == "error"
+
+    def promote_warnings(self) -> None:
+        self.errors_reported += sum(finding.severity == "warning" for finding in self._found)
+        self._found = dict.fromkeys(replace(finding, severity="error") for finding in self._found)
 
     def raise_errors(self) -> None:
         if self.errors_reported:

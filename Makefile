@@ -1,0 +1,47 @@
+# The first Python on PATH that is new enough. Name another with `make PYTHON=...`.
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+BIN := .venv/bin
+
+.PHONY: demo demo-down test lint lab lab-down clean
+
+demo: .venv/installed
+	$(BIN)/infdeploy up -i inventories/local.yml
+	@echo
+	@$(BIN)/python examples/ask.py
+	@echo
+	@echo "The model keeps serving on 127.0.0.1:8000. To stop it: make demo-down"
+
+demo-down: .venv/installed
+	$(BIN)/infdeploy down -i inventories/local.yml --yes
+
+test: lint
+	$(BIN)/python -m tests.lab prepare
+	$(BIN)/python -m pytest
+
+lint: .venv/installed-for-tests
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+lab: .venv/installed-for-tests
+	$(BIN)/python -m tests.lab prepare
+	$(BIN)/python -m tests.lab up
+
+lab-down: .venv/installed-for-tests
+	$(BIN)/python -m tests.lab down
+
+clean:
+	rm -rf .venv .hypothesis .mypy_cache .pytest_cache .ruff_cache
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "infdeploy needs Python 3.11 or newer"; exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/installed-for-tests: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[test]'
+	@touch $@ .venv/installed

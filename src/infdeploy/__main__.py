@@ -1,0 +1,3 @@
+from infdeploy.cli import main
+
+main()

@@ -1,0 +1,27 @@
+"""The `infdeploy` command: options in, an operation, a report out."""
+
+from __future__ import annotations
+
+import json
+import sys
+
+import typer
+
+from infdeploy.cli.commands import app
+from infdeploy.findings import Finding
+
+
+def main() -> None:
+    try:
+        sys.exit(app(prog_name="infdeploy", standalone_mode=False))
+    except typer.Abort:
+        sys.exit(130)
+    except Exception as error:
+        # Typer has no public name for the errors of its parser.
+        if not hasattr(error, "format_message"):
+            raise
+        if "--json" in sys.argv:
+            finding = Finding("error", "usage", error.format_message(), "see `infdeploy --help`")
+            print(json.dumps({"ok": False, "findings": [finding.to_json()]}, indent=2))
+        error.show()  # type: ignore[attr-defined]
+        sys.exit(2)

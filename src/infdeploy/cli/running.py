@@ -1,0 +1,72 @@
+"""Runs an operation for a command: progress, the report, and the exit status."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from infdeploy.cli import views
+from infdeploy.cli.progress import progress_display
+from infdeploy.findings import Finding, InfdeployError
+from infdeploy.operations.reports import OnEvent, Report
+
+FINE, FAILED, BAD_INPUT, DIFFERENCES, INTERRUPTED = 0, 1, 2, 3, 130
+
+
+@dataclass(frozen=True)
+class Output:
+    as_json: bool = False
+    strict: bool = False
+    verbose: bool = False
+
+    def run(
+        self,
+        operation: Callable[[OnEvent], Report],
+        view: Callable[[Report], None],
+        warnings_are_bad_input: bool = False,
+        changes_are_status: bool = False,
+        has_replicas: bool = False,
+    ) -> int:
+        try:
+            with progress_display(self.verbose) as on_event:
+                report = operation(on_event)
+        except (Exception, KeyboardInterrupt) as error:
+            findings, status = self._explain(error, has_replicas)
+            self.finish(Report(findings, replicas=() if has_replicas else None), views.nothing)
+            return status
+        if self.strict:
+            report = replace(report, findings=tuple(replace(one, severity="error") for one in report.findings))
+        self.finish(report, view)
+        if not report.ok:
+            return BAD_INPUT if warnings_are_bad_input else FAILED
+        return DIFFERENCES if changes_are_status and report.has_changes else FINE
+
+    def finish(self, report: Report, view: Callable[[Report], None]) -> None:
+        try:
+            if self.as_json:
+                print(json.dumps(report.to_json(), indent=2), flush=True)
+            else:
+                views.findings(report.findings)
+                view(report)
+        except BrokenPipeError:
+            views.stop_writing()
+
+    def _explain(self, error: BaseException, works_on_hosts: bool) -> tuple[tuple[Finding, ...], int]:
+        if isinstance(error, InfdeployError):
+            return error.findings, error.exit_code
+        if isinstance(error, BrokenPipeError):
+            views.stop_writing()
+            return (), FINE
+        if isinstance(error, KeyboardInterrupt):
+            fix = "a switch under way ends by itself on its host; run the command again to finish"
+            return (Finding("error", "interrupted", "interrupted", fix),) if works_on_hosts else (), INTERRUPTED
+        # The error's own text is left out unless asked for, as it could quote a secret.
+        if os.environ.get("INFDEPLOY_DEBUG"):
+            traceback.print_exception(error, file=sys.stderr)
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        message = f"infdeploy hit a {type(error).__name__} in {os.path.basename(frame.filename)}:{frame.lineno}"
+        return (Finding("error", "internal", message, "please report this; INFDEPLOY_DEBUG=1 shows more"),), FAILED

@@ -1,0 +1,37 @@
+"""Writing to a terminal or a pipe. Text from hosts and files stays text."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import threading
+from typing import TextIO
+
+_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_writing = threading.Lock()
+
+Part = str | tuple[str, str]
+
+
+def harmless(text: str) -> str:
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], _COLOUR_CODE.sub("", text))
+
+
+def is_interactive(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def write(*parts: Part, to_errors: bool = False) -> None:
+    """One line, of texts and (text, style) pairs. It is never wrapped, so that it can be copied."""
+    stream = sys.stderr if to_errors else sys.stdout
+    colour = is_interactive(stream) and not os.environ.get("NO_COLOR")
+    line = ""
+    for part in parts:
+        text, style = (part, "") if isinstance(part, str) else part
+        line += f"\x1b[{_STYLES[style]}m{harmless(text)}\x1b[0m" if colour and style else harmless(text)
+    encoding = stream.encoding or "utf-8"
+    with _writing:
+        print(line.rstrip(" ").encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)

@@ -1,0 +1,173 @@
+"""Reports, as people read them."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from infdeploy.cli.terminal import Part, write
+from infdeploy.findings import Finding
+from infdeploy.operations.reports import LogLine, Replica, Report
+
+_PLANNED = {"create": ("+", "green"), "update": ("~", "yellow"), "remove": ("-", "red"), "none": ("=", "dim")}
+_DONE = {"create": "created", "update": "updated", "remove": "removed", "none": "unchanged"}
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def nothing(_: Report) -> None:
+    pass
+
+
+def stop_writing() -> None:
+    """For when the reader of standard output has gone, as `head` does."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def findings(found: Iterable[Finding]) -> None:
+    shown_logs = set()
+    for finding in sorted(found, key=lambda one: (one.severity == "error", str(one.origin.file), one.origin.line or 0)):
+        place = f"{finding.origin}: " if finding.origin.file else ""
+        severity = (f"{finding.severity}: ", "red" if finding.severity == "error" else "yellow")
+        write(severity, (place, "bold"), f"{finding.message}; {finding.fix}", to_errors=True)
+        if finding.log not in shown_logs:
+            shown_logs.add(finding.log)
+            for line in finding.log:
+                write(("    | ", "dim"), line, to_errors=True)
+
+
+def init(report: Report, folder: Path) -> None:
+    for path in report.files or ():
+        write(f"wrote {path}")
+    write()
+    write("Next:")
+    if folder != Path():
+        write(f"  cd {shlex.quote(str(folder))}")
+    write("  infdeploy up -i local.yml     ", ("# a small model on this machine; no GPU or root needed", "dim"))
+    write("  infdeploy plan -i prod.yml    ", ("# once your hosts are in inventories/prod.yml", "dim"))
+
+
+def validate(report: Report) -> None:
+    for name in [*filter(None, [report.source]), *(report.files or ())] if report.ok else ():
+        write(("ok ", "green"), name)
+
+
+def render(report: Report) -> None:
+    _source(report)
+    for path in report.files or ():
+        write(f"wrote {path}")
+    by_assumptions: dict[tuple[str, ...], list[str]] = {}
+    for host, assumed in report.assumptions.items():
+        by_assumptions.setdefault(assumed, []).append(host)
+    for assumed, hosts in by_assumptions.items():
+        write()
+        write(f"Assumed of {_some(hosts)}:")
+        for line in assumed:
+            write(f"  - {line}")
+
+
+def plan(report: Report, verbose: bool) -> None:
+    if not report.replicas and not report.ok:
+        return
+    _source(report)
+    for service, replicas in _by_service(report):
+        write()
+        write((service, "bold"))
+        listed = [one for one in replicas if one.action != "none" or verbose]
+        _table(
+            [
+                [
+                    (" ".join((_PLANNED[one.action][0], one.action)), _PLANNED[one.action][1]),
+                    *_place(one),
+                    "; ".join(one.reasons),
+                ]
+                for one in listed
+            ]
+        )
+        if len(listed) < len(replicas):
+            write((f"  = {len(replicas) - len(listed)} unchanged", "dim"))
+        # Replicas differ in little but their names, so one diff stands for those that change alike.
+        examples = {(one.action, one.reasons): one for one in reversed(listed) if one.action == "update"}
+        for replica in listed if verbose else reversed(examples.values()):
+            _diff(replica)
+    counts = Counter(one.action for one in report.replicas or ())
+    write()
+    changes = ", ".join(f"{counts[action]} to {action}" for action in ("create", "update", "remove") if counts[action])
+    write((f"{changes}." if changes else "Nothing to change." if report.ok else "There is no plan.", "bold"))
+
+
+def rollout(report: Report) -> None:
+    if not report.replicas:
+        write(*([] if report.ok else [("Nothing was changed.", "bold")]))
+        return
+    _source(report)
+    for service, replicas in _by_service(report):
+        write()
+        write((service, "bold"))
+        _table([[_outcome(one), *_place(one), one.endpoint or ""] for one in replicas])
+        if example := next((one for one in replicas if one.curl), None):
+            write("  Try it:")
+            write(f"    {example.curl}")
+    for command, hosts in itertools.groupby(report.boot_commands, report.boot_commands.__getitem__):
+        write()
+        write(f"To start again after a reboot, have {_some(list(hosts))} run: {command}")
+    counts = Counter(_outcome(one)[0] for one in report.replicas)
+    write()
+    summary = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
+    write(("Done: ", "green") if report.ok else ("Failed: ", "red"), f"{summary}.")
+
+
+def log_line(line: LogLine) -> None:
+    # Of a progress bar, only its last state.
+    write((f"{line.host} {line.service}-{line.slot} | ", "cyan"), line.text.rstrip("\r").rpartition("\r")[2])
+
+
+def _source(report: Report) -> None:
+    write((f"Services from {report.source}", "dim"))
+
+
+def _by_service(report: Report) -> Iterable[tuple[str, list[Replica]]]:
+    return (
+        (service, list(group)) for service, group in itertools.groupby(report.replicas or (), lambda one: one.service)
+    )
+
+
+def _outcome(replica: Replica) -> tuple[str, str]:
+    if replica.result == "done":
+        return _DONE[replica.action], "dim" if replica.action == "none" else "green"
+    return str(replica.result).replace("_", " "), "red" if replica.result == "failed" else "yellow"
+
+
+def _place(replica: Replica) -> list[Part]:
+    gpus = f"GPU {','.join(map(str, replica.gpus))}" if replica.gpus else ""
+    return [
+        replica.host,
+        f"slot {replica.slot}",
+        "" if replica.endpoint or not replica.port else f"port {replica.port}",
+        gpus,
+    ]
+
+
+def _table(rows: Sequence[Sequence[Part]]) -> None:
+    cells = [[(part, "") if isinstance(part, str) else part for part in row] for row in rows]
+    widths = [max(len(text) for text, _ in column) for column in zip(*cells, strict=True)]
+    for row in cells:
+        write(
+            "  ", *((text.ljust(width + 2), style) for (text, style), width in zip(row, widths, strict=True) if width)
+        )
+
+
+def _diff(replica: Replica) -> None:
+    if replica.diff:
+        write()
+        write((f"  {replica.host} {replica.name}:", "dim"))
+    for line in replica.diff.split("\n")[:-1]:
+        write("  ", (line, _DIFF_STYLES.get(line[:1], "")))
+
+
+def _some(hosts: Sequence[str]) -> str:
+    return ", ".join(hosts) if len(hosts) <= 4 else f"{', '.join(hosts[:3])} and {len(hosts) - 3} more"

@@ -1,0 +1,1 @@
+"""What each engine needs, from its role: its command, flags, image and GPUs."""

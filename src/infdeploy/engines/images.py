@@ -1,0 +1,16 @@
+"""Container image references."""
+
+from __future__ import annotations
+
+import re
+
+_REFERENCE = re.compile(
+    r"(?P<repository>(?:[A-Za-z0-9.-]+(?::\d+)?/)?[a-z0-9]+(?:[._/-]+[a-z0-9]+)*)"
+    r"(?::(?P<tag>[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?"
+)
+
+
+def split_image(image: str) -> tuple[str, str | None, str | None] | None:
+    """Repository, tag and digest, or None if it is no reference. A registry's port is no tag."""
+    found = _REFERENCE.fullmatch(image)
+    return (found["repository"], found["tag"], found["digest"]) if found else None

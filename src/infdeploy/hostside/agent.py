@@ -1,0 +1,90 @@
+"""Answers the operator's calls: a line of JSON each way, several calls at once."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import json
+import os
+import signal
+import sys
+import threading
+import traceback
+from typing import Any
+
+from . import accounts
+from .calls import Call, HostError, Json
+from .layout import expand_home
+from .store import Store
+
+# Starts every line that is ours, so that whatever a login shell prints is ignored.
+MARK = "infdeploy> "
+HEARTBEAT_SECONDS = 5
+_MODULES = {
+    "observe": "observe",
+    "stage": "staging",
+    "stream": "logs",
+    **dict.fromkeys(("switch", "reinstate", "verify", "suspend", "remove"), "switching"),
+}
+
+
+def serve() -> None:
+    # Losing the operator must not end a switch half way. Unlike SIG_IGN, a handler is not inherited by servers.
+    for number in (signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, lambda *_: None)
+    os.umask(0o022)
+    os.chdir("/")
+    os.environ["PATH"] = os.environ.get("PATH", os.defpath) + ":/usr/local/bin:/usr/sbin:/sbin"
+    agent = _Agent()
+    threading.Thread(target=agent.beat, daemon=True).start()
+    try:
+        for line in sys.stdin.buffer:
+            if line.endswith(b"\n"):
+                request = json.loads(line)
+                # Merely watching a server is no reason to keep the host locked once the operator has gone.
+                threading.Thread(target=agent.answer, args=(request,), daemon=request["call"] == "verify").start()
+    finally:
+        agent.operator_gone.set()
+
+
+class _Agent:
+    def __init__(self) -> None:
+        self.operator_gone = threading.Event()
+        self._writing = threading.Lock()
+
+    def beat(self) -> None:
+        while not self.operator_gone.wait(HEARTBEAT_SECONDS):
+            self._send({})
+
+    def answer(self, request: Json) -> None:
+        number = request["id"]
+        call = Call(lambda event: self._send({"id": number, "event": event}), self.operator_gone)
+        try:
+            module = importlib.import_module(f"{__package__}.{_MODULES[request['call']]}")
+            store = Store(_root(request["root"]))
+            self._send({"id": number, "result": getattr(module, request["call"])(call, store, **request["arguments"])})
+        except Exception as error:
+            self._send({"id": number, "error": _as_host_error(error).to_json()})
+
+    def _send(self, message: Any) -> None:
+        data = memoryview(f"\n{MARK}{json.dumps(message)}\n".encode())
+        with self._writing, contextlib.suppress(OSError):
+            while data:
+                data = data[os.write(1, data) :]
+
+
+def _root(given: str | None) -> str:
+    """With none given, the account's own state folder."""
+    if given is None:
+        return os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "infdeploy")
+    return expand_home(given, accounts.login()[1])
+
+
+def _as_host_error(error: Exception) -> HostError:
+    if isinstance(error, HostError):
+        return error
+    if isinstance(error, OSError):
+        return HostError.from_os_error(error)
+    # The error's own text is left out, as it could quote a secret.
+    frames = [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in traceback.extract_tb(error.__traceback__)]
+    return HostError("internal", f"infdeploy hit a {type(error).__name__} on the host", "please report this", frames)

@@ -1,0 +1,123 @@
+"""The host's Docker engine: what it can do, its containers, and pulling images."""
+
+from __future__ import annotations
+
+import base64
+import glob
+import os
+import re
+import resource
+import shutil
+import tempfile
+from typing import Any
+from urllib.parse import quote
+
+from . import commands, disk, processes, web
+from .calls import Call, HostError, Json
+
+_SOCKET = "/var/run/docker.sock"
+_PULL_TIMEOUT = 4 * 3600
+
+
+def observe() -> Json:
+    """`problem` says why containers cannot run here."""
+    if not shutil.which("docker"):
+        return {"problem": "it has no docker program"}
+    try:
+        info = _get("/info")
+    except HostError as error:
+        return {"problem": error.message}
+    has_hook = shutil.which("nvidia-container-runtime-hook") or "nvidia" in (info.get("Runtimes") or {})
+    return {
+        "problem": None,
+        "gpu_access": "cdi" if _has_cdi_devices(info) else "hook" if has_hook else None,
+        "systemd_cgroups": info.get("CgroupDriver") == "systemd",
+        "unlimited_memlock": _can_lift_memlock(),
+    }
+
+
+def container(name: str) -> Json | None:
+    found: Json | None = _get(f"/containers/{name}/json")
+    return found
+
+
+def owns_port(found: Json | None, port: int) -> bool:
+    """Docker holds the published port from the start, so the listener that counts is inside the container."""
+    if not found or not found["State"]["Running"]:
+        return False
+    pid = found["State"]["Pid"]
+    inside = [listener for listener in processes.listeners(pid) if listener.port == port]
+    # A project's role may put the container on the host's network, where anything could be listening.
+    if inside and found["HostConfig"]["NetworkMode"] == "host":
+        held = processes.sockets_of(processes.family(pid))
+        return all(listener.socket in held for listener in inside)
+    return bool(inside and (found["NetworkSettings"]["Ports"] or {}).get(f"{port}/tcp"))
+
+
+def ensure_image(call: Call, image: str, auth: Json | None) -> None:
+    """An image that is present is not pulled again, so a tag that moved upstream cannot change a release."""
+    if _image(image):
+        return
+    call.progress("pulling", image)
+    layers: dict[str, bool] = {}
+
+    def count_layers(lines: list[str]) -> None:
+        for found in filter(None, (re.match(r"([0-9a-f]{12}): (.*)", line) for line in lines)):
+            layers[found[1]] = found[2] in ("Pull complete", "Already exists")
+            call.progress("pulling", f"{image}: {sum(layers.values())} of {len(layers)} layers")
+
+    # The credentials exist only for this pull, in a private folder that is in memory where the host has one.
+    with tempfile.TemporaryDirectory(dir="/run" if os.access("/run", os.W_OK) else None) as config:
+        if auth:
+            token = base64.b64encode(f"{auth['username']}:{auth['password']}".encode()).decode()
+            disk.write_json(f"{config}/config.json", {"auths": {_registry(image): {"auth": token}}}, 0o600)
+        env = {"DOCKER_CONFIG": config} if auth else {}
+        status, output = commands.run(["docker", "pull", image], _PULL_TIMEOUT, env, count_layers, call.operator_gone)
+    if status:
+        fix = "check the image's name and tag, and `registry_auth` if the registry is private"
+        raise HostError("pull-failed", f"cannot pull {image}", fix, output[-5:])
+
+
+def image_user(image: str) -> str:
+    return str((_image(image).get("Config") or {}).get("User") or "")
+
+
+def _image(image: str) -> Any:
+    return _get(f"/images/{quote(image, safe='/:@')}/json")
+
+
+def _registry(image: str) -> str:
+    first, slash, _ = image.partition("/")
+    if slash and first != "docker.io" and ("." in first or ":" in first or first == "localhost"):
+        return first
+    return "https://index.docker.io/v1/"
+
+
+def _get(path: str) -> Any:
+    """None for 404. The engine's own API is used for reading, as it is polled and the program is slow to start."""
+    address = os.environ.get("DOCKER_HOST", "")
+    try:
+        reply = web.exchange(address[len("unix://") :] if address.startswith("unix://") else _SOCKET, path, 60)
+    except OSError as error:
+        raise HostError("no-docker", f"Docker does not answer: {error}", "start the Docker engine") from None
+    if reply.status not in (200, 404):
+        raise HostError("docker-failed", f"Docker says: {reply.text.strip()}", "look at the Docker engine's log")
+    return reply.json() if reply.status == 200 else None
+
+
+def _has_cdi_devices(info: Json) -> bool:
+    for folder in info.get("CDISpecDirs") or ():
+        for path in filter(os.path.isfile, glob.glob(f"{glob.escape(folder)}/*")):
+            with open(path, errors="replace") as spec:
+                if re.search(r"kind\"?:\s*\"?nvidia\.com/gpu\b", spec.read()):
+                    return True
+    return False
+
+
+def _can_lift_memlock() -> bool:
+    """Where root cannot, a container that asks for it does not start."""
+    try:
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+    except (OSError, ValueError):
+        return False
+    return True

@@ -1,0 +1,60 @@
+"""One escaper for each place that text is written to. Whatever goes in reaches the process unchanged."""
+
+from __future__ import annotations
+
+import re
+import shlex
+
+_PLAIN = re.compile(r"[A-Za-z0-9_./:=,+@-]+")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+# What YAML would fold, take for a line break, or refuse inside double quotes.
+_NOT_YAML_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+
+
+def _backslashed(text: str, specials: str) -> str:
+    return "".join("\\" + character if character in specials else character for character in text)
+
+
+def unit_text(text: str) -> str:
+    """A unit setting that takes no quotes, such as a path."""
+    return text.replace("%", "%%")
+
+
+def unit_word(text: str) -> str:
+    """One word of a unit setting that takes quotes, such as `Environment=`."""
+    if _PLAIN.fullmatch(text):
+        return text
+    return '"' + _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", unit_text(_backslashed(text, '\\"'))) + '"'
+
+
+def unit_argument(text: str) -> str:
+    """One argument of `ExecStart=`, where systemd also expands `$`."""
+    return unit_word(text.replace("$", "$$"))
+
+
+def systemd_env_value(text: str) -> str:
+    """A value in an `EnvironmentFile=`. A line break stands for itself there."""
+    return '"' + _backslashed(text, '\\"`$') + '"'
+
+
+def yaml_text(text: str) -> str:
+    """Always quoted: YAML 1.1 and 1.2 disagree on what looks like a number."""
+    return '"' + _NOT_YAML_TEXT.sub(lambda found: f"\\u{ord(found[0]):04x}", _backslashed(text, '\\"')) + '"'
+
+
+def compose_value(text: str) -> str:
+    return yaml_text(text.replace("$", "$$"))
+
+
+def compose_env_value(text: str) -> str:
+    """A value in a compose `env_file`."""
+    return '"' + _backslashed(text, '\\"').replace("$", "$$").replace("\n", "\\n").replace("\r", "\\r") + '"'
+
+
+def shell_word(text: str) -> str:
+    return shlex.quote(text)
+
+
+def supervisor_text(text: str) -> str:
+    """A path in supervisord's configuration. That format cannot hold all text, so arguments go in a shell script."""
+    return text.replace("%", "%%")

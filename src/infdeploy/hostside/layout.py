@@ -1,0 +1,56 @@
+"""Where things live on a host. The planner and the host both work from this."""
+
+from __future__ import annotations
+
+FORMAT = 1
+SYSTEM_ROOT = "/var/lib/infdeploy"
+SERVICE_ACCOUNT = "infdeploy"
+# Among a replica's secrets, the API key has a name that no variable can have.
+API_KEY = ".api_key"
+
+
+def expand_home(path: str, home: str) -> str:
+    return home + path[1:] if path.startswith("~/") else path
+
+
+class Layout:
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.replicas = f"{root}/replicas"
+        self.models = f"{root}/models"
+        self.supervisor = f"{root}/supervisor"
+        self.supervisor_boot_script = f"{self.supervisor}/start"
+
+    def replica(self, name: str) -> str:
+        return f"{self.replicas}/{name}"
+
+    def secrets_file(self, name: str) -> str:
+        return f"{self.replica(name)}/secrets.env"
+
+    def key_file(self, name: str) -> str:
+        return f"{self.replica(name)}/key.yaml"
+
+    def unit(self, name: str) -> str:
+        return f"/etc/systemd/system/{name}.service"
+
+    def stack(self, name: str) -> str:
+        return f"{self.replica(name)}/compose.yaml"
+
+    def launcher(self, name: str) -> str:
+        return f"{self.replica(name)}/run.sh"
+
+    def program(self, name: str) -> str:
+        return f"{self.supervisor}/programs/{name}.conf"
+
+    def program_log(self, name: str) -> str:
+        return f"{self.supervisor}/logs/{name}.log"
+
+    def home(self, qualified_service: str, account: str | None) -> str:
+        """One for each account, since compile caches with mixed owners break the engines."""
+        return f"{self.root}/homes/{qualified_service}.{account or 'container'}"
+
+    def environment(self, digest: str) -> str:
+        return f"{self.root}/environments/{digest}"
+
+    def bundle(self, digest: str) -> str:
+        return f"{self.root}/files/{digest}"

@@ -1,0 +1,75 @@
+"""Reads a server's log. Every line is redacted before it leaves this module."""
+
+from __future__ import annotations
+
+import re
+import time
+
+from . import commands
+from .calls import Call, Json
+from .runtimes import Runner, runner_for
+from .secrets import Secrets
+from .store import Store
+
+_TROUBLE = re.compile(
+    r"\w(Error|Exception)\b:|\b(error|fatal|panic)\b:|out of memory|permission denied|no such file|not found"
+    r"|failed to|address already in use|unrecognized arguments|invalid argument|segmentation fault",
+    re.IGNORECASE,
+)
+_SOURCE_LINE = re.compile(r"\braise \w|\bexcept \w|File \".*\", line \d")
+_CAUSES_SHOWN, _LAST_LINES_SHOWN, _WIDEST = 8, 10, 500
+_FOLLOW_LIMIT = 7 * 24 * 3600
+
+
+def read(runner: Runner, lines: int, since: float) -> list[str]:
+    status, output = commands.run(runner.log_command(lines, since))
+    return [] if status else list(map(Secrets(runner.layout, runner.name).redactor(), output))
+
+
+def latest_line(runner: Runner, since: float) -> str:
+    # Progress bars redraw themselves with carriage returns.
+    frames = [frame for line in read(runner, 3, since) for frame in line.split("\r") if frame.strip()]
+    return frames[-1].strip()[:_WIDEST] if frames else ""
+
+
+def telling_lines(log: list[str]) -> list[str]:
+    """The first lines that name a cause, which may be far above the end, and then the end."""
+    log = [line.split("\r")[-1][:_WIDEST] for line in log if line.strip()]
+    earlier, end = log[:-_LAST_LINES_SHOWN], log[-_LAST_LINES_SHOWN:]
+    causes: dict[str, str] = {}
+    for line in earlier:
+        if _TROUBLE.search(line) and not _SOURCE_LINE.search(line):
+            # Each worker repeats the cause, with its own rank and time.
+            causes.setdefault(re.sub(r"\d+", "", line), line)
+    # An engine warns of many harmless things as it starts; exceptions go first.
+    chosen = sorted(causes.values(), key=lambda line: not re.search(r"\w(Error|Exception):", line))[:_CAUSES_SHOWN]
+    return [*(line for line in causes.values() if line in chosen), *(["..."] if earlier else []), *end]
+
+
+def stream(call: Call, store: Store, name: str, lines: int, follow: bool) -> Json:
+    state = store.state(name)
+    installed = store.installed(state) if state else []
+    if not installed:
+        try:
+            with open(store.failure_log(name), encoding="utf-8") as failure:
+                call.send({"lines": failure.read().splitlines()[-lines:] if lines else []})
+        except FileNotFoundError:
+            pass
+        return {}
+
+    def send(batch: list[str]) -> None:
+        # Read anew each time, since a key may be changed while its log is followed.
+        call.send({"lines": list(map(Secrets(store, name).redactor(), batch))})
+
+    runner = runner_for(store, installed[-1])
+    # Lines from before this replica existed may hold secrets that the host no longer knows.
+    command = runner.log_command(lines, state["created"], follow)
+    while True:
+        status, _ = commands.run(command, _FOLLOW_LIMIT if follow else 120, None, send, call.operator_gone)
+        ended = time.time()
+        # Docker's log ends with its container; pick up the next one's.
+        while follow and not runner.status().running and not call.operator_gone.wait(1):
+            pass
+        if not follow or call.operator_gone.wait(1 if status else 0.2):
+            return {}
+        command = runner.log_command(1000, ended, follow)

@@ -1,0 +1,142 @@
+"""Requests to one server, made on its own host."""
+
+from __future__ import annotations
+
+import json
+import re
+import socket
+from typing import Any
+
+from . import web
+from .calls import HostError, Json
+
+ROUTES = {
+    "chat": "/v1/chat/completions",
+    "completion": "/v1/completions",
+    "embedding": "/v1/embeddings",
+    "rerank": "/v1/rerank",
+}
+_CHECK_MAX_TOKENS = 256
+_BUSY = (429, 503)
+
+
+class NotYet(Exception):
+    """The server may still come round."""
+
+
+def request_body(task: str, model: str, prompt: str, max_tokens: int) -> Json:
+    if task == "embedding":
+        return {"model": model, "input": prompt}
+    if task == "rerank":
+        return {"model": model, "query": prompt, "documents": [prompt, "Something else."]}
+    given = {"messages": [{"role": "user", "content": prompt}]} if task == "chat" else {"prompt": prompt}
+    return {"model": model, **given, "max_tokens": max_tokens}
+
+
+class Server:
+    def __init__(self, release: Json, probe: Json, api_key: str | None) -> None:
+        bind: str = release["bind"]
+        self._address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bind, bind), release["port"]
+        self._probe, self._api_key = probe, api_key
+
+    def health(self, timeout: float | None = None) -> int | None:
+        """The health route's status, or None if there is no answer."""
+        try:
+            return self._exchange(self._probe["health_endpoint"], timeout=timeout).status
+        except OSError:
+            return None
+
+    def running_requests(self) -> float:
+        """Zero if the engine does not say."""
+        try:
+            text = self._exchange("/metrics", timeout=5).text if self._probe["busy_gauges"] else ""
+        except OSError:
+            return 0
+        names = "|".join(map(re.escape, self._probe["busy_gauges"]))
+        return sum(map(float, re.findall(rf"^(?:{names})(?:\{{.*\}})? (\d[\d.e+]*)", text, re.MULTILINE)))
+
+    def model_name(self) -> str:
+        """The name that requests must carry. Only a custom engine has to be asked."""
+        wanted: str = self._probe["model"]
+        if self._probe["model_is_certain"]:
+            return wanted
+        try:
+            served = [str(entry["id"]) for entry in self._exchange("/v1/models").json()["data"]]
+        except (OSError, LookupError, TypeError):
+            return wanted
+        return served[0] if served and wanted not in served else wanted
+
+    def warm_up(self, model: str) -> None:
+        """Makes one request, which has to produce something."""
+        task = self._probe["task"]
+        answer = self._infer(self._warm_up_body(model))
+        if task in ("embedding", "rerank"):
+            produced = bool(answer.get("data") or answer.get("results"))
+        else:
+            usage = answer.get("usage")
+            produced = bool(_text(answer) or (isinstance(usage, dict) and usage.get("completion_tokens")))
+        if not produced:
+            fix = "look at its log, or set `readiness.task` to what this model does"
+            raise HostError("no-tokens", f"the server answered a {task} request with nothing in it", fix)
+
+    def check(self, model: str, prompt: str, expect: str) -> str:
+        body = request_body(self._probe["task"], model, prompt, _CHECK_MAX_TOKENS)
+        answer = _text(self._infer({**body, "temperature": 0}))
+        if not re.search(expect, answer):
+            message = f"asked {prompt!r}, it answered {answer[:300]!r}, which does not match {expect!r}"
+            raise HostError("check-failed", message, "correct the release, or the check's `expect`")
+        return answer
+
+    def check_key_is_enforced(self, model: str) -> None:
+        if self._api_key is None:
+            return
+        try:
+            status = self._exchange(ROUTES[self._probe["task"]], self._warm_up_body(model), with_key=False).status
+        except OSError as error:
+            raise NotYet(str(error)) from None
+        if status == 200:
+            fix = "make the engine enforce the variable API_KEY, or remove `api_key`"
+            raise HostError("key-not-enforced", "the server ran a request that had no API key", fix)
+
+    def _warm_up_body(self, model: str) -> Json:
+        probe = self._probe
+        return request_body(probe["task"], model, probe["warmup_prompt"], probe["warmup_max_tokens"])
+
+    def _infer(self, body: Json) -> Json:
+        route = ROUTES[self._probe["task"]]
+        try:
+            reply = self._exchange(route, body)
+        except socket.timeout:
+            message = f"the server looks healthy but did not answer {route} in {self._probe['request_timeout']:g}s"
+            raise HostError("hung", message, "look at its log, or raise `readiness.request_timeout`") from None
+        except OSError as error:
+            raise NotYet(f"{route}: {error}") from None
+        if reply.status in _BUSY:
+            raise NotYet(f"{route} answers {reply.status}")
+        answer = reply.json()
+        if reply.status != 200 or not isinstance(answer, dict):
+            fix = "if this model does not do that, set `readiness.task`"
+            if reply.status in (401, 403):
+                fix = "give the service the engine's key as `api_key`"
+            raise HostError("request-failed", f"{route} answered {reply.status}: {reply.text.strip()[:400]}", fix)
+        return answer
+
+    def _exchange(
+        self, path: str, body: Json | None = None, timeout: float | None = None, with_key: bool = True
+    ) -> web.Reply:
+        headers = {"Content-Type": "application/json"}
+        if with_key and self._api_key is not None:
+            headers["Authorization"] = f"Bearer {self._api_key}"
+        encoded = None if body is None else json.dumps(body).encode()
+        return web.exchange(self._address, path, timeout or self._probe["request_timeout"], encoded, headers)
+
+
+def _text(answer: Any) -> str:
+    try:
+        choice = answer["choices"][0]
+        message = choice.get("message") or {}
+        # A reasoning model may spend every token that it was given on thinking.
+        parts = choice.get("text"), message.get("content"), message.get("reasoning_content"), message.get("reasoning")
+    except (LookupError, TypeError, AttributeError):
+        return ""
+    return next((part for part in parts if isinstance(part, str) and part), "")

@@ -1,0 +1,95 @@
+"""Waits until a server owns its port, is healthy, has generated tokens and has passed its checks."""
+
+from __future__ import annotations
+
+import time
+
+from . import logs, processes
+from .calls import Call, HostError, Json
+from .probe import NotYet, Server
+from .runtimes import Runner, Status
+
+_PROGRESS_INTERVAL = 2
+# A health route that does not exist will not appear by waiting for half an hour.
+_PATIENCE_WITH_NO_ROUTE = 30
+
+
+class Readiness:
+    def __init__(self, call: Call, runner: Runner, probe: Json, api_key: str | None, since: float) -> None:
+        self._call, self._runner, self._probe, self._since = call, runner, probe, since
+        self._server = Server(runner.release, probe, api_key)
+        self._first = runner.status()
+        self._no_route_since: float | None = None
+
+    def wait(self, timeout: float) -> Json:
+        began = reported = time.monotonic()
+        while True:
+            try:
+                return self._attempt()
+            except NotYet as reason:
+                waiting_for = str(reason)
+            now = time.monotonic()
+            if now - began > timeout:
+                message = f"the server was not ready after {timeout:g}s: {waiting_for}{self._other_ports()}"
+                raise HostError("not-ready", message, "if the model needs longer to load, raise `readiness.timeout`")
+            if now - reported > _PROGRESS_INTERVAL:
+                reported = now
+                self._call.progress("loading", logs.latest_line(self._runner, self._since) or waiting_for)
+            time.sleep(min(0.05 + (now - began) / 20, 1))
+
+    def _attempt(self) -> Json:
+        status = self._same_process()
+        if not self._runner.owns_port(status):
+            raise NotYet(f"it does not own port {self._runner.release['port']}")
+        self._require_health()
+        try:
+            proof = self._exercise()
+        except HostError:
+            # If the request killed it, that is the better explanation.
+            self._same_process()
+            raise
+        if not self._runner.owns_port(self._same_process()):
+            raise NotYet(f"another process shares port {self._runner.release['port']}")
+        return proof
+
+    def _same_process(self) -> Status:
+        status = self._runner.status()
+        if not status.running or status.incarnation != self._first.incarnation:
+            ending = f" ({status.ending})" if status.ending and not status.running else ""
+            raise HostError("exited", f"the server exited while starting{ending}", "its log says why")
+        return status
+
+    def _require_health(self) -> None:
+        route, status = self._probe["health_endpoint"], self._server.health()
+        if status not in (404, 405):
+            self._no_route_since = None
+        elif self._no_route_since is None:
+            self._no_route_since = time.monotonic()
+        elif time.monotonic() - self._no_route_since > _PATIENCE_WITH_NO_ROUTE:
+            raise HostError("no-health-route", f"{route} answers {status}", "set `readiness.health_endpoint`")
+        if status != 200:
+            raise NotYet(f"{route} answers {status}" if status else f"{route} does not answer")
+
+    def _exercise(self) -> Json:
+        model = self._server.model_name()
+        if self._probe["task"] == "none":
+            return {"model": model, "answers": []}
+        # Without one request nothing shows that it can generate, so one is made even with no warm-up.
+        count = max(self._probe["warmup_requests"], 1)
+        for number in range(1, count + 1):
+            self._call.progress("warming up", f"request {number} of {count}")
+            self._server.warm_up(model)
+        self._server.check_key_is_enforced(model)
+        answers = []
+        for check in self._probe["checks"]:
+            self._call.progress("checking", check["prompt"])
+            answers.append(self._server.check(model, check["prompt"], check["expect"]))
+        return {"model": model, "answers": answers}
+
+    def _other_ports(self) -> str:
+        pids = self._runner.pids(self._runner.status())
+        held = processes.sockets_of(pids)
+        ports = {found.port for found in processes.listeners(pids[0]) if found.socket in held} if pids else set()
+        if not ports or self._runner.release["port"] in ports:
+            return ""
+        return f" (it listens on {', '.join(map(str, sorted(ports)))}; a custom template can pass it ${{PORT}})"

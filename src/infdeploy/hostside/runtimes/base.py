@@ -1,0 +1,64 @@
+from __future__ import annotations
+
+import abc
+from typing import NamedTuple
+
+from .. import docker, processes
+from ..calls import Json
+from ..layout import Layout
+
+# How long a runtime may take over a stop. The roles kill the server well before that.
+STOP_TIMEOUT = 600
+
+
+class Status(NamedTuple):
+    running: bool
+    # Changes whenever the server is started again.
+    incarnation: str = ""
+    pid: int = 0
+    starts_at_boot: bool = False
+    # How it ended, if the runtime knows.
+    ending: str = ""
+    overrides: tuple[str, ...] = ()
+
+
+class Runner(abc.ABC):
+    """Runs one release of one replica, from files that are already in place."""
+
+    def __init__(self, layout: Layout, release: Json) -> None:
+        self.layout, self.release = layout, release
+        self.name: str = release["name"]
+
+    @abc.abstractmethod
+    def status(self) -> Status: ...
+
+    @abc.abstractmethod
+    def start(self) -> None: ...
+
+    @abc.abstractmethod
+    def stop(self) -> None:
+        """Returns when the server has ended. Stopping a stopped server is fine."""
+
+    @abc.abstractmethod
+    def forget(self) -> None:
+        """Tidies up after the server was stopped and its files deleted."""
+
+    @abc.abstractmethod
+    def log_command(self, lines: int, since: float, follow: bool = False) -> list[str]: ...
+
+    def flush_log(self) -> None:  # noqa: B027 - most runtimes write their logs straight away
+        """Makes the last words of a server that has just ended readable."""
+
+    def pids(self, status: Status) -> list[int]:
+        if self.release["image"]:
+            found = docker.container(self.name)
+            return processes.family(found["State"]["Pid"] if found else 0)
+        return processes.family(status.pid)
+
+    def owns_port(self, status: Status) -> bool:
+        """True if this server listens on its port and nothing else does, as SO_REUSEPORT would allow."""
+        if self.release["image"]:
+            return docker.owns_port(docker.container(self.name), self.release["port"])
+        found = processes.listeners_on(self.release["bind"], self.release["port"])
+        held = processes.sockets_of(self.pids(status)) if found else {}
+        return bool(found) and all(listener.socket in held for listener in found)

@@ -1,0 +1,43 @@
+from __future__ import annotations
+
+from .. import commands, docker
+from .base import STOP_TIMEOUT, Runner, Status
+
+
+class Stack(Runner):
+    def status(self) -> Status:
+        found = docker.container(self.name)
+        if not found:
+            return Status(running=False)
+        state = found["State"]
+        running = state["Status"] == "running"
+        return Status(
+            running=running,
+            incarnation=f"{found['Id']}/{found['RestartCount']}",
+            pid=state["Pid"],
+            starts_at_boot=found["HostConfig"]["RestartPolicy"]["Name"] in ("always", "unless-stopped"),
+            ending="" if running else "out of memory" if state["OOMKilled"] else f"exit status {state['ExitCode']}",
+        )
+
+    def start(self) -> None:
+        self._compose("--file", self.layout.stack(self.name), "up", "--detach", "--remove-orphans")
+
+    def stop(self) -> None:
+        # By project name alone, so that a stack whose file was deleted or broken still stops.
+        if docker.container(self.name):
+            self._compose("down", "--remove-orphans")
+        # A container of this name that compose does not own, or its leftovers, would block the next start.
+        if docker.container(self.name):
+            commands.must(["docker", "rm", "--force", self.name], STOP_TIMEOUT)
+
+    def forget(self) -> None:
+        """Stopping removed the container, and nothing else is left."""
+
+    def log_command(self, lines: int, since: float, follow: bool = False) -> list[str]:
+        return ["docker", "logs", f"--tail={lines}", f"--since={since:.6f}", *["--follow"] * follow, self.name]
+
+    def _compose(self, *arguments: str) -> None:
+        commands.must(["docker", "compose", "--project-name", self.name, *arguments], STOP_TIMEOUT)
+
+
+RUNNER = Stack

@@ -1,0 +1,81 @@
+from __future__ import annotations
+
+import contextlib
+import signal
+
+from .. import commands, disk
+from .base import STOP_TIMEOUT, Runner, Status
+
+_PROPERTIES = (
+    "LoadState,ActiveState,SubState,MainPID,InvocationID,UnitFileState,NeedDaemonReload,DropInPaths,"
+    "ExecMainCode,ExecMainStatus"
+)
+_EXITED, _KILLED, _DUMPED = "1", "2", "3"
+
+
+class Unit(Runner):
+    @property
+    def unit(self) -> str:
+        return f"{self.name}.service"
+
+    def status(self) -> Status:
+        unit = self._show()
+        return Status(
+            running=unit["SubState"] == "running",
+            incarnation=unit.get("InvocationID", ""),
+            pid=int(unit.get("MainPID", 0)),
+            starts_at_boot=unit.get("UnitFileState") == "enabled",
+            ending=_ending(unit.get("ExecMainCode", ""), unit.get("ExecMainStatus", "")),
+            overrides=tuple(path for path in unit.get("DropInPaths", "").split() if self.name in path),
+        )
+
+    def start(self) -> None:
+        commands.must(["systemctl", "enable", "--no-reload", "--quiet", self.unit])
+        unit = self._show()
+        # A reload can take the GPUs from running containers, so it happens only when systemd needs it.
+        if unit["NeedDaemonReload"] == "yes" or unit["LoadState"] != "loaded":
+            commands.must(["systemctl", "daemon-reload"], 120)
+        # Clears the start limit, which counts our own starts too.
+        commands.run(["systemctl", "reset-failed", self.unit])
+        commands.must(["systemctl", "start", self.unit], 300)
+
+    def stop(self) -> None:
+        # Not `must`: systemctl fails for a unit that does not exist.
+        commands.run(["systemctl", "stop", self.unit], STOP_TIMEOUT)
+        if self._show()["ActiveState"] not in ("inactive", "failed"):
+            commands.must(["systemctl", "stop", self.unit], STOP_TIMEOUT)
+
+    def forget(self) -> None:
+        commands.run(["systemctl", "disable", "--no-reload", "--quiet", self.unit])
+        # Older systemd cannot disable a unit whose file is gone.
+        disk.delete(f"/etc/systemd/system/multi-user.target.wants/{self.unit}")
+        commands.run(["systemctl", "reset-failed", self.unit])
+        if self._show()["LoadState"] != "not-found":
+            commands.must(["systemctl", "daemon-reload"], 120)
+
+    def log_command(self, lines: int, since: float, follow: bool = False) -> list[str]:
+        # By identifier, not unit: the journal cannot tell the unit of a process that has already ended.
+        # The second match is systemd's own word on the unit.
+        return [
+            *("journalctl", "--quiet", "--no-pager", "--all", "--output=cat", f"--lines={lines}"),
+            *(["--follow"] if follow else []),
+            *([f"--since=@{since:.6f}"] if since else []),
+            *(f"SYSLOG_IDENTIFIER={self.name}", "+", f"_SYSTEMD_UNIT={self.unit}", "+", f"UNIT={self.unit}"),
+        ]
+
+    def flush_log(self) -> None:
+        commands.run(["journalctl", "--sync"])
+
+    def _show(self) -> dict[str, str]:
+        lines = commands.must(["systemctl", "show", f"--property={_PROPERTIES}", self.unit])
+        return {key: value for key, _, value in (line.partition("=") for line in lines)}
+
+
+def _ending(code: str, status: str) -> str:
+    if code in (_KILLED, _DUMPED):
+        with contextlib.suppress(ValueError):
+            return f"killed by {signal.Signals(int(status)).name}"
+    return f"exit status {status}" if code == _EXITED else ""
+
+
+RUNNER = Unit

@@ -1,0 +1,82 @@
+"""A replica's secrets: kept apart from its releases, written to private files, and struck out of any text."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from typing import Iterable, Mapping
+from urllib.parse import quote
+
+from . import disk, escaping
+from .calls import Json
+from .layout import API_KEY, Layout
+
+MASK = "[secret]"
+_RETIRED_KEPT = 20
+_SHORTEST_FRAGMENT = 8
+_ENV_LINES = {
+    "systemd": ("{}={}\n", escaping.systemd_env_value),
+    "compose": ("{}={}\n", escaping.compose_env_value),
+    "supervisor": ("export {}={}\n", escaping.shell_word),
+}
+
+
+def fingerprint(nonce: str, value: str) -> str:
+    """Lets two sides compare a secret without sending it."""
+    return hashlib.sha256(f"{nonce}\0{value}".encode()).hexdigest()
+
+
+class Redactor:
+    def __init__(self, values: Iterable[str]) -> None:
+        forms = set()
+        for value in filter(None, values):
+            # Logs hold secrets as JSON, as Python reprs, in URLs, and a line at a time.
+            forms |= {value, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]}
+            forms |= {repr(value)[1:-1], quote(value, safe="")}
+            forms |= {line.strip() for line in value.splitlines() if len(line.strip()) >= _SHORTEST_FRAGMENT}
+        self._pattern = re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))) or "(?!)")
+
+    def __call__(self, text: str) -> str:
+        return self._pattern.sub(MASK, text)
+
+
+class Secrets:
+    """`values` has the newest value of each name. `retired` ones serve only to redact older log lines."""
+
+    def __init__(self, layout: Layout, name: str) -> None:
+        self._layout, self._name = layout, name
+        self._path = f"{layout.replica(name)}/secrets.json"
+        stored = disk.read_json(self._path) or {}
+        self.values: dict[str, str] = stored.get("values", {})
+        self._retired: list[str] = stored.get("retired", [])
+
+    def update(self, values: Mapping[str, str]) -> None:
+        merged = {**self.values, **values}
+        if merged != self.values:
+            replaced = [old for name, old in self.values.items() if merged[name] != old]
+            self.values, self._retired = merged, (self._retired + replaced)[-_RETIRED_KEPT:]
+            disk.write_json(self._path, {"values": self.values, "retired": self._retired}, 0o600)
+
+    def redactor(self) -> Redactor:
+        return Redactor([*self.values.values(), *self._retired])
+
+    def api_key(self, release: Json) -> str | None:
+        return self.values.get(API_KEY) if release["api_key"] else None
+
+    def files(self, release: Json) -> dict[str, disk.File]:
+        variables = {name: self.values.get(name, "") for name in release["secrets"]}
+        route, key = release["api_key"] or {}, self.values.get(API_KEY, "")
+        files = {}
+        if "env" in route:
+            variables[route["env"]] = key
+        if "config_key" in route:
+            content = f"{route['config_key']}: {escaping.yaml_text(key)}\n"
+            files[self._layout.key_file(self._name)] = disk.File(content, 0o600, release["account"])
+        if variables:
+            line, escape = _ENV_LINES[release["runtime"]]
+            content = "".join(line.format(name, escape(value)) for name, value in sorted(variables.items()))
+            # systemd and compose read the file as root; under supervisor the service's own shell reads it.
+            owner = release["account"] if release["runtime"] == "supervisor" else None
+            files[self._layout.secrets_file(self._name)] = disk.File(content, 0o600, owner)
+        return files

@@ -1,0 +1,96 @@
+"""What a host remembers: each replica's state and releases, the history, and who is working on it."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import shutil
+import time
+
+from . import disk
+from .calls import HostError, Json
+from .layout import FORMAT, Layout
+
+
+class Store(Layout):
+    """
+    A replica's state has its identity, `source` (the file that deployed it), `releases` (oldest first, each with the
+    probe that proved it), `current` (the id of one of those, or None) and `pending` (the switch under way, or None).
+    """
+
+    def check_format(self) -> None:
+        found = (disk.read_json(f"{self.root}/format.json") or {}).get("format", FORMAT)
+        if found > FORMAT:
+            raise HostError(
+                "state-too-new",
+                f"{self.root} has state format {found}, and this infdeploy reads up to {FORMAT}",
+                "upgrade infdeploy",
+            )
+
+    def lock(self, holder: str) -> None:
+        """Held until this process ends, so it cannot go stale."""
+        os.makedirs(self.root, exist_ok=True)
+        descriptor = os.open(f"{self.root}/lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            other = os.read(descriptor, 1000).decode("utf-8", "replace") or "another run"
+            os.close(descriptor)
+            raise HostError("locked", f"this host is being changed by {other}", "try again when that ends") from None
+        os.ftruncate(descriptor, 0)
+        os.write(descriptor, f"{holder} (process {os.getpid()} on the host)".encode())
+        if not os.path.exists(f"{self.root}/format.json"):
+            disk.write_json(f"{self.root}/format.json", {"format": FORMAT})
+
+    def states(self) -> list[Json]:
+        names = sorted(os.listdir(self.replicas)) if os.path.isdir(self.replicas) else []
+        return [state for state in map(self.state, names) if state]
+
+    def state(self, name: str) -> Json:
+        """Empty if the host has no such replica."""
+        return disk.read_json(f"{self.replica(name)}/state.json") or {}
+
+    def save(self, state: Json) -> None:
+        disk.write_json(f"{self.replica(state['name'])}/state.json", state)
+
+    def release(self, name: str, release_id: str) -> Json:
+        path = self._release_path(name, release_id)
+        release: Json | None = disk.read_json(path)
+        if release is None:
+            raise HostError("state-damaged", f"{path} is missing", "restore that file from a backup")
+        return release
+
+    def installed(self, state: Json) -> list[Json]:
+        """The releases that may have files or processes: two, after a switch that was cut short."""
+        ids = dict.fromkeys([state["current"], state["pending"]])
+        return [self.release(state["name"], release_id) for release_id in ids if release_id]
+
+    def add_release(self, release: Json) -> None:
+        disk.write_json(self._release_path(release["name"], release["id"]), release)
+
+    def drop_unlisted_releases(self, state: Json) -> None:
+        folder = f"{self.replica(state['name'])}/releases"
+        for file in set(os.listdir(folder)) - {f"{entry['id']}.json" for entry in state["releases"]}:
+            disk.delete(f"{folder}/{file}")
+
+    def failure_log(self, name: str) -> str:
+        return f"{self.replica(name)}/failed.log"
+
+    def back_up(self, path: str, name: str, run: str) -> str:
+        disk.make_folder(f"{self.root}/backups", 0o700)
+        folder = f"{self.root}/backups/{run}/{name}"
+        os.makedirs(folder, exist_ok=True)
+        return shutil.copy(path, folder)
+
+    def record(self, run: Json, name: str, action: str, release_id: str | None, outcome: str) -> None:
+        entry = {**run, "at": time.time(), "name": name, "action": action, "release": release_id, "outcome": outcome}
+        with open(f"{self.root}/history.jsonl", "a", encoding="utf-8") as stream:
+            stream.write(json.dumps(entry, sort_keys=True) + "\n")
+
+    def _release_path(self, name: str, release_id: str) -> str:
+        return f"{self.replica(name)}/releases/{release_id}.json"
+
+
+def probe_of(state: Json, release_id: str) -> Json:
+    return next((entry["probe"] for entry in state["releases"] if entry["id"] == release_id), {})

@@ -1,0 +1,1 @@
+"""What the commands do. These are also the Python API."""

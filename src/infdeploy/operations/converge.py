@@ -1,0 +1,109 @@
+"""`plan` and `up`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+from infdeploy.findings import BadInput, Findings
+from infdeploy.hostside.secrets import fingerprint
+from infdeploy.operations import summary
+from infdeploy.operations.offline import plan_offline
+from infdeploy.operations.reports import OnEvent, Report, ignore
+from infdeploy.operations.rollout import Rollout
+from infdeploy.operations.session import Session
+from infdeploy.operations.staging import stage
+from infdeploy.planning.batches import warn_of_downtime
+from infdeploy.planning.plan import Step, make_plan
+from infdeploy.planning.role_files import RoleFiles
+from infdeploy.project.fleet import Fleet
+from infdeploy.project.loading import load_project
+from infdeploy.project.model import Project
+from infdeploy.project.secrets import SecretSource
+
+
+def plan(fleet: Fleet, *, prune: bool = False, on_event: OnEvent = ignore) -> Report:
+    """What `up` would change. Changes nothing, takes no lock, and works without the secrets."""
+    findings = Findings()
+    project, roles = _load(fleet, prune, findings)
+    secrets = _read_secrets(project, findings, required=False)
+    with Session(fleet, project, findings, on_event) as session:
+        steps = _plan(session, roles, secrets) if session.observe(_hosts_to_observe(project)) else []
+        return summary.of_plan(session, steps)
+
+
+def up(fleet: Fleet, *, prune: bool = False, strict: bool = False, on_event: OnEvent = ignore) -> Report:
+    """Makes the fleet match the files. Nothing is stopped until every host is staged.
+
+    With `strict`, a warning that is known beforehand counts as an error, and nothing is changed.
+    """
+    findings = Findings()
+    project, roles = _load(fleet, prune, findings)
+    secrets = _read_secrets(project, findings, required=True)
+    if strict:
+        findings.promote_warnings()
+        findings.raise_errors()
+    with Session(fleet, project, findings, on_event) as session:
+        if not session.observe(_hosts_to_observe(project), lock=True):
+            return summary.of_plan(session, [])
+        errors_before = findings.errors_reported
+        steps = _plan(session, roles, secrets)
+        rollout = Rollout(session, steps, secrets)
+        if strict:
+            findings.promote_warnings()
+        if findings.errors_reported == errors_before and stage(session, steps, secrets):
+            rollout.run()
+        return summary.of_rollout(session, rollout)
+
+
+def _load(fleet: Fleet, prune: bool, findings: Findings) -> tuple[Project, RoleFiles]:
+    project = load_project(fleet, findings, prune)
+    roles = RoleFiles(project.folders)
+    # What cannot work even on ideal hosts is bad input, and is found without touching one.
+    offline = Findings()
+    plan_offline(project, roles, offline)
+    findings.extend(finding for finding in offline if finding.severity == "error")
+    findings.raise_errors()
+    return project, roles
+
+
+def _read_secrets(project: Project, findings: Findings, required: bool) -> dict[SecretSource, str]:
+    services = [
+        service
+        for host in project.hosts.values()
+        for service in host.services.values()
+        if project.selects(host.name, service.name) and not host.absent
+    ]
+    keys = {service.api_key for service in services}
+    secrets = {}
+    for source in dict.fromkeys(source for service in services for source in service.every_secret()):
+        try:
+            secrets[source] = source.read(as_header=source in keys)
+        except BadInput as error:
+            if required:
+                findings.extend(error.findings)
+            else:
+                message = f"{error.findings[0].message}, so a change to it cannot be seen"
+                findings.warn("secret-unavailable", message, error.findings[0].fix, source.origin)
+    findings.raise_errors()
+    return secrets
+
+
+def _hosts_to_observe(project: Project) -> list[str]:
+    """A count of replicas is spread over all its hosts, so `--limit` cannot hide any of them."""
+    hosts = project.hosts.values()
+    counted = {
+        service.name
+        for host in hosts
+        for service in host.services.values()
+        if isinstance(service.replicas, int) and host.name in project.selected_hosts
+    }
+    return [host.name for host in hosts if project.concerns(host) or not counted.isdisjoint(host.services)]
+
+
+def _plan(session: Session, roles: RoleFiles, secrets: Mapping[SecretSource, str]) -> Sequence[Step]:
+    fingerprints = {source: fingerprint(session.nonce, value) for source, value in secrets.items()}
+    steps = make_plan(session.project, session.facts, roles, fingerprints, session.findings)
+    for service, group in itertools.groupby(steps, lambda step: step.service):
+        warn_of_downtime(service, list(group), session.project.rollout_of(service).serial, session.findings)
+    return steps

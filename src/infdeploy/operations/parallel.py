@@ -1,0 +1,36 @@
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+
+def in_parallel(work: Callable[[Item], Value], items: Iterable[Item], limit: int | None = None) -> list[Value]:
+    """The results, in order. Unlike an executor's, these threads do not hold up the exit after Ctrl-C."""
+    listed = list(items)
+    waiting, taking = iter(enumerate(listed)), threading.Lock()
+    results: dict[int, Value] = {}
+    errors: list[BaseException] = []
+
+    def worker() -> None:
+        while True:
+            with taking:
+                taken = None if errors else next(waiting, None)
+            if taken is None:
+                return
+            try:
+                results[taken[0]] = work(taken[1])
+            except BaseException as error:
+                errors.append(error)
+
+    threads = [threading.Thread(target=worker, daemon=True) for _ in range(min(limit or len(listed), len(listed)))]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    if errors:
+        raise errors[0]
+    return [results[index] for index in range(len(listed))]

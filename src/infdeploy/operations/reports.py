@@ -1,0 +1,85 @@
+"""What operations tell their callers, while they run and when they end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from infdeploy.findings import Finding
+
+Result = Literal["done", "failed", "rolled_back", "skipped"]
+
+
+@dataclass(frozen=True)
+class Event:
+    """Progress on a host. `subject` is a replica, a service that is being staged, or empty for the host itself."""
+
+    host: str
+    subject: str
+    phase: str
+    detail: str = ""
+    # Set on the last event of a piece of work.
+    outcome: Literal["good", "bad"] | None = None
+
+
+OnEvent = Callable[[Event], None]
+
+
+def ignore(_: Event) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class LogLine:
+    host: str
+    service: str
+    slot: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Replica:
+    service: str
+    host: str
+    slot: int
+    name: str
+    action: Literal["create", "update", "remove", "none"]
+    port: int | None
+    gpus: tuple[int, ...]
+    # What it is to run; for one that goes, what it ran.
+    release: str | None
+    reasons: tuple[str, ...] = ()
+    diff: str = ""
+    result: Result | None = None
+    endpoint: str | None = None
+    curl: str | None = None
+    # What it answered to the service's checks.
+    answers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Report:
+    findings: tuple[Finding, ...] = ()
+    # The file that the services came from.
+    source: str | None = None
+    replicas: tuple[Replica, ...] | None = None
+    run: str | None = None
+    # What `init` or `render` wrote, or what `validate` read.
+    files: tuple[str, ...] | None = None
+    # For each host: what `render` took for granted, and what has to be run at boot.
+    assumptions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    boot_commands: Mapping[str, str] = field(default_factory=dict)
+    lines: tuple[LogLine, ...] | None = None
+
+    @property
+    def ok(self) -> bool:
+        return not any(finding.severity == "error" for finding in self.findings)
+
+    @property
+    def has_changes(self) -> bool:
+        return any(replica.action != "none" for replica in self.replicas or ())
+
+    def to_json(self) -> dict[str, Any]:
+        rest = {key: value for key, value in asdict(self).items() if value not in (None, {})}
+        return {"ok": self.ok, **rest, "findings": [finding.to_json() for finding in self.findings]}

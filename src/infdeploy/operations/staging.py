@@ -1,0 +1,64 @@
+"""Gets every host ready while the old releases still serve."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from infdeploy.operations.parallel import in_parallel
+from infdeploy.operations.reports import Event
+from infdeploy.operations.session import Session
+from infdeploy.planning.plan import Step
+from infdeploy.project.bundles import Bundle
+from infdeploy.project.secrets import SecretSource
+from infdeploy.ssh.errors import HostFailure
+
+_SUPERVISOR_MAIN = b"from supervisor.supervisord import main\n\nmain()\n"
+
+
+def stage(session: Session, steps: Sequence[Step], secrets: Mapping[SecretSource, str]) -> bool:
+    # A service's replicas on one host all need the same things.
+    changing = {(step.host, step.service): step for step in steps if step.action in ("create", "update")}
+    return all(in_parallel(lambda step: _stage(session, step, secrets), changing.values(), session.fleet.forks))
+
+
+def _stage(session: Session, step: Step, secrets: Mapping[SecretSource, str]) -> bool:
+    assert step.spec and step.release
+    spec, facts, login = step.spec, session.facts[step.host], step.spec.registry_login
+    supervisor = _supervisor() if spec.runtime == "supervisor" else None
+    session.on_event(Event(step.host, step.service, "staging"))
+    try:
+        session.call(
+            step.host,
+            step.service,
+            "stage",
+            release=step.release.to_json(),
+            secrets={name: secrets[source] for name, source in spec.secrets.items()},
+            registry_auth=login and {part: secrets.get(value, value) for part, value in vars(login).items()},
+            bundle=spec.bundle.archive if spec.bundle and spec.bundle.digest not in facts.bundles else None,
+            supervisor=supervisor if supervisor and supervisor["version"] != facts.supervisor_version else None,
+        )
+    except HostFailure as failure:
+        session.findings.extend([failure.at(f"{step.host}: {step.service}")])
+        session.on_event(Event(step.host, step.service, "failed", failure.message, "bad"))
+        return False
+    session.on_event(Event(step.host, step.service, "staged", outcome="good"))
+    return True
+
+
+@functools.cache
+def _supervisor() -> dict[str, Any]:
+    """supervisord is plain Python, so our own copy travels to hosts and they need no package index for it."""
+    spec = importlib.util.find_spec("supervisor")
+    assert spec and spec.origin
+    package = Path(spec.origin).parent
+    paths = [path for path in package.rglob("*.py") if "tests" not in path.relative_to(package).parts]
+    entries = {
+        path.relative_to(package.parent).as_posix(): (path.read_bytes(), False)
+        for path in (*paths, package / "version.txt")
+    }
+    archive = Bundle({**entries, "__main__.py": (_SUPERVISOR_MAIN, False)}).archive
+    return {"version": (package / "version.txt").read_text().strip(), "archive": archive}

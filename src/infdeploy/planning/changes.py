@@ -1,0 +1,67 @@
+"""Says how two releases differ: in the user's terms, and as a diff. Releases hold no secrets, so neither does this."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+
+from infdeploy.planning.release import Release
+
+_FLAG = re.compile(r"--?[A-Za-z]")
+# These follow from changes that are named anyway.
+_DERIVED = ("PORT", "HOST", "PATH", "CUDA_VISIBLE_DEVICES", "host", "port")
+
+
+def describe(old: Release, new: Release) -> list[str]:
+    changes = [*_differences(_summary(old), _summary(new)), *_differences(_flags(old.argv), _flags(new.argv))]
+    changes += _differences(old.env, new.env)
+    if old.bundle != new.bundle:
+        changes.append("shipped files changed")
+    return changes or ["its rendered files changed"]
+
+
+def diff(old: Release | None, new: Release | None) -> str:
+    before, after = old.files if old else {}, new.files if new else {}
+    return "".join(
+        line
+        for path in sorted({*before, *after})
+        for line in difflib.unified_diff(
+            before.get(path, "").splitlines(keepends=True),
+            after.get(path, "").splitlines(keepends=True),
+            path if path in before else "/dev/null",
+            path if path in after else "/dev/null",
+        )
+    )
+
+
+def _summary(release: Release) -> dict[str, str]:
+    values = {
+        "runtime": release.runtime,
+        "image": release.image,
+        "install": release.install and " ".join(release.install["pip"]),
+        "address": f"{release.bind}:{release.port}",
+        "gpus": ",".join(map(str, release.gpus)),
+        "user": release.account,
+        "secrets": ", ".join(release.secrets),
+        "api_key": release.api_key and "required",
+    }
+    return {key: str(value) for key, value in values.items() if value}
+
+
+def _flags(argv: Sequence[str]) -> dict[str, str]:
+    flags: dict[str, list[str]] = {"command": [argv[0].rpartition("/")[2]]}
+    values = flags["command"]
+    for word in argv[1:]:
+        if _FLAG.match(word):
+            values = flags.setdefault(word.lstrip("-"), [])
+        else:
+            values.append(word)
+    return {flag: shlex.join(values) or "on" for flag, values in flags.items()}
+
+
+def _differences(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
+    for key in {**old, **new}:
+        if old.get(key) != new.get(key) and key not in _DERIVED:
+            yield f"{key} {old.get(key, '(unset)')} → {new.get(key, '(unset)')}"

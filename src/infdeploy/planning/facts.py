@@ -1,0 +1,196 @@
+"""What is known of a host: observed, or assumed from the inventory."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from infdeploy.hostside.layout import expand_home
+from infdeploy.planning.release import Release
+from infdeploy.project.model import Host, Project, Service
+
+# A program's name, with the PATH to look on, or None for the host's own.
+ProgramQuery = tuple[str, str | None]
+DOCKER: ProgramQuery = ("docker", None)
+NVIDIA_MODPROBE: ProgramQuery = ("nvidia-modprobe", None)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    name: str | None = None
+    memory_mib: int | None = None
+    users: tuple[str, ...] = ()
+
+    def is_a(self, gpu_type: str) -> bool:
+        """`rtx6000-pro` is an "NVIDIA RTX PRO 6000 Blackwell"; `h200` is no GH200."""
+        return self.name is None or _words(gpu_type) <= _words(self.name)
+
+
+@dataclass(frozen=True)
+class Docker:
+    problem: str | None = None
+    gpu_access: str | None = "hook"
+    systemd_cgroups: bool = False
+    unlimited_memlock: bool = True
+
+
+@dataclass(frozen=True)
+class Listener:
+    address: str
+    port: int
+    holder: str
+
+
+@dataclass(frozen=True)
+class Deployed:
+    """A replica that a host has. It has no release if its first start failed."""
+
+    name: str
+    service: str
+    namespace: str | None
+    slot: int
+    source: str
+    release: Release | None = None
+    unfinished: bool = False
+    running: bool = False
+    answering: bool = False
+    starts_at_boot: bool = True
+    edited: Sequence[str] = ()
+    overrides: Sequence[str] = ()
+    secret_fingerprints: Mapping[str, str] = field(default_factory=dict)
+    probe: Mapping[str, Any] = field(default_factory=dict)
+    model: str | None = None
+
+    def is_ours(self, host: Host, project: Project) -> bool:
+        """True if this run answers for it: the files put its service here, or once did and may take it away."""
+        if self.namespace != host.namespace:
+            return False
+        may_take_away = project.prune or host.absent or self.service in project.service_names
+        return self.service in host.services or (self.source == project.source and may_take_away)
+
+    @classmethod
+    def from_json(cls, seen: Mapping[str, Any]) -> Deployed:
+        state = seen["state"]
+        return cls(
+            **{key: state[key] for key in ("name", "service", "namespace", "slot", "source")},
+            **{
+                key: seen[key]
+                for key in ("running", "answering", "starts_at_boot", "edited", "overrides", "probe")
+                if key in seen
+            },
+            release=seen["release"] and Release.from_json(seen["release"]),
+            unfinished=state["pending"] is not None,
+            secret_fingerprints=seen.get("secrets", {}),
+            model=state.get("model"),
+        )
+
+
+@dataclass(frozen=True)
+class HostFacts:
+    root: str
+    login_user: str
+    login_home: str
+    privileged: bool
+    systemd: bool = True
+    supervisor_version: str | None = None
+    # None: nothing is known, so there are as many as are asked for.
+    gpus: tuple[Gpu, ...] | None = None
+    gpu_problem: str | None = None
+    docker: Docker = field(default_factory=Docker)
+    programs: Mapping[ProgramQuery, str | None] = field(default_factory=dict)
+    accounts: Mapping[str, Sequence[int] | None] = field(default_factory=dict)
+    bundles: Sequence[str] = ()
+    listeners: tuple[Listener, ...] = ()
+    replicas: tuple[Deployed, ...] = ()
+
+    def expand(self, path: str) -> str:
+        return expand_home(path, self.login_home)
+
+    @classmethod
+    def from_json(cls, seen: Mapping[str, Any]) -> HostFacts:
+        return cls(
+            root=seen["root"],
+            login_user=seen["login"][0],
+            login_home=seen["login"][1],
+            privileged=seen["privileged"],
+            systemd=seen["systemd"],
+            supervisor_version=seen["supervisor"],
+            gpus=tuple(
+                Gpu(
+                    gpu["index"],
+                    gpu["name"],
+                    gpu["memory_mib"],
+                    tuple(f"{one['name']} (process {one['pid']})" for one in gpu["processes"]),
+                )
+                for gpu in seen["gpus"]["gpus"]
+            ),
+            gpu_problem=seen["gpus"]["problem"],
+            docker=Docker(**seen["docker"] or {}),
+            programs={(name, path): found for name, path, found in seen["programs"]},
+            accounts=seen["accounts"],
+            bundles=seen["bundles"],
+            listeners=tuple(Listener(**listener) for listener in seen["listeners"]),
+            replicas=tuple(map(Deployed.from_json, seen["replicas"])),
+        )
+
+
+def program_query(service: Service) -> ProgramQuery | None:
+    """What the host has to look up to run this service."""
+    program = service.command.words[0]
+    if service.image:
+        return DOCKER
+    return None if "/" in program or service.install else (program, service.env.get("PATH"))
+
+
+def needs(host: Host) -> dict[str, Any]:
+    """What to ask the host for, besides its replicas."""
+    services = host.services.values()
+    return {
+        "gpus": host.gpus is not None or any(service.gpu_count for service in services),
+        "docker": any(service.image for service in services),
+        "programs": [NVIDIA_MODPROBE, *filter(None, map(program_query, services))],
+        "accounts": [service.user for service in services if service.user],
+        "bundles": [service.bundle.digest for service in services if service.bundle],
+        "ports": [service.port for service in services],
+    }
+
+
+def assume(host: Host) -> tuple[HostFacts, list[str]]:
+    """Facts for planning offline, and what they take for granted."""
+    user = host.login.user or "user"
+    home = "/root" if user == "root" else f"/home/{user}"
+    wanted, declared = needs(host), host.gpus
+    programs = {query: f"/usr/bin/{query[0]}" for query in wanted["programs"] if query != NVIDIA_MODPROBE}
+    facts = HostFacts(
+        root=expand_home(host.state_folder or "~/.local/state/infdeploy", home),
+        login_user=user,
+        login_home=home,
+        privileged=host.needs_root or host.uses_sudo or user == "root",
+        gpus=tuple(Gpu(index, declared.type) for index in range(declared.count))
+        if declared and declared.count is not None
+        else None,
+        programs=programs,
+        accounts=dict.fromkeys(wanted["accounts"], (1000, 1000)),
+    )
+    assumed = ["nothing is deployed yet, and the ports are free"]
+    if wanted["gpus"]:
+        assumed.append(
+            "it has the GPUs that are asked for" if facts.gpus is None else "its GPUs are as declared, and idle"
+        )
+    if wanted["docker"]:
+        assumed.append("Docker hands out GPUs through the NVIDIA hook, not CDI, and allows unlimited locked memory")
+    if not host.needs_root:
+        assumed.append(f'the login user is "{user}", with the home {home}')
+    assumed += [f"{name} is {path}" for (name, _), path in programs.items()]
+    assumed += [
+        f'"{account}" has uid 1000' for account in facts.accounts if wanted["docker"] and not account[0].isdigit()
+    ]
+    return facts, assumed
+
+
+def _words(name: str) -> set[str]:
+    # A letter or two before a number belongs to it: H100 and A100 share nothing.
+    return set(re.findall(r"\b[a-z]{1,2}\d+[a-z]?\b|[a-z]+|\d+", name.lower().replace("_", " ")))

@@ -1,0 +1,174 @@
+"""The planner: one step for each replica that is, or should be."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from infdeploy.findings import Findings
+from infdeploy.hostside.processes import addresses_clash
+from infdeploy.planning import changes, preflight
+from infdeploy.planning.facts import Deployed, HostFacts
+from infdeploy.planning.placement import HostPlacement, Seat, place
+from infdeploy.planning.release import Release
+from infdeploy.planning.rendering import render_release
+from infdeploy.planning.role_files import RoleFiles
+from infdeploy.project.model import Project, Service
+from infdeploy.project.secrets import SecretSource
+
+Action = Literal["create", "update", "remove", "none"]
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    host: str
+    service: str
+    slot: int
+    name: str
+    action: Action
+    # Both are None for a replica that goes.
+    spec: Service | None
+    release: Release | None
+    deployed: Deployed | None
+    reasons: tuple[str, ...] = ()
+    # Replicas on this host that hold its GPUs or port: those that are going, and those whose update frees them.
+    displaces: tuple[str, ...] = ()
+    follows: tuple[str, ...] = ()
+
+    @property
+    def old_release(self) -> Release | None:
+        return self.deployed.release if self.deployed else None
+
+    @property
+    def was_serving(self) -> bool:
+        return bool(self.deployed and self.deployed.answering)
+
+    @classmethod
+    def for_deployed(cls, host: str, replica: Deployed, action: Action, reason: str) -> Step:
+        return cls(host, replica.service, replica.slot, replica.name, action, None, None, replica, (reason,))
+
+
+def make_plan(
+    project: Project,
+    facts: Mapping[str, HostFacts],
+    roles: RoleFiles,
+    fingerprints: Mapping[SecretSource, str],
+    findings: Findings,
+) -> list[Step]:
+    """The selected steps. A secret with no fingerprint is taken to be unchanged."""
+    steps: list[Step] = []
+    for placement in place(project, facts, findings).values():
+        host = placement.host
+        if host.name not in project.selected_hosts:
+            continue
+        planned = {step.name: step for step in _host_steps(placement, roles, fingerprints)}
+        selected = [step for step in planned.values() if project.selects(host.name, step.service)]
+        if not host.absent:
+            preflight.check_declared_gpus(host, placement.facts, findings)
+        for step in selected:
+            if step.spec:
+                preflight.check_host_can_run(host, placement.facts, step.spec, findings)
+                step = _with_dependencies(step, planned, selected, placement.facts, findings)
+            _warn_of_surprises(step, findings)
+            if step.action in ("update", "remove") and step.old_release and step.old_release.runtime == "systemd":
+                preflight.warn_of_reload(host, placement.facts, findings)
+            steps.append(step)
+        _warn_of_orphans(placement, project, planned, findings)
+    order = {name: index for index, name in enumerate(project.service_names)}
+    return sorted(steps, key=lambda step: (order.get(step.service, len(order)), step.service))
+
+
+def _host_steps(placement: HostPlacement, roles: RoleFiles, fingerprints: Mapping[SecretSource, str]) -> Iterator[Step]:
+    host, deployed = placement.host, {one.name: one for one in placement.facts.replicas}
+    for seat in sorted(placement.seats.values(), key=lambda seat: seat.slot):
+        release, existing = render_release(seat, host, placement.facts, roles), deployed.get(seat.name)
+        action: Action = "create"
+        reasons: tuple[str, ...] = ()
+        if existing and existing.release:
+            reasons = tuple(_reasons(seat, release, existing.release, existing, fingerprints))
+            action = "update" if reasons else "none"
+        yield Step(host.name, seat.service.name, seat.slot, seat.name, action, seat.service, release, existing, reasons)
+    for replica in placement.leaving.values():
+        reason = "the host is marked absent" if host.absent else "the files no longer ask for it"
+        yield Step.for_deployed(host.name, replica, "remove", reason)
+
+
+def _reasons(
+    seat: Seat, new: Release, old: Release, deployed: Deployed, fingerprints: Mapping[SecretSource, str]
+) -> Iterator[str]:
+    if new.id != old.id:
+        yield from changes.describe(old, new)
+    for name, source in seat.service.server_secrets().items():
+        stored = deployed.secret_fingerprints.get(name)
+        if stored and fingerprints.get(source, stored) != stored:
+            yield f"the secret {name.lstrip('.')} changed"
+    if deployed.unfinished:
+        yield "its last switch was cut short"
+    elif not deployed.running:
+        yield "it is not running"
+    else:
+        yield from (f"{path} was changed by hand" for path in deployed.edited)
+        if not deployed.starts_at_boot:
+            yield "it would not start at boot"
+
+
+def _with_dependencies(
+    step: Step, planned: Mapping[str, Step], selected: Sequence[Step], facts: HostFacts, findings: Findings
+) -> Step:
+    """Notes which replicas have to make way for this one, and reports a port that nobody will give up."""
+    assert step.release and step.spec
+    release, spec = step.release, step.spec
+
+    def refuse(code: str, problem: str, fix: str) -> None:
+        findings.error(code, f"{step.host}: {step.name} {problem}", fix, spec.origin_of("port"))
+
+    if release.port > 65535:
+        refuse("bad-port", f"would get port {release.port}", "lower `port`")
+    for listener in facts.listeners if step.action != "none" else ():
+        if listener.port == release.port and addresses_clash(listener.address, release.bind):
+            refuse("port-taken", f"needs port {release.port}, which {listener.holder} holds", "stop it, or set `port`")
+    for other in planned.values():
+        if other.release and other.release.port == release.port and (other.name < step.name or other not in selected):
+            refuse(
+                "port-overlap", f"and {other.name} both need port {release.port}", "give each service its own `port`"
+            )
+    displaces, follows = [], []
+    for holder in facts.replicas:
+        held, other_step = holder.release, planned.get(holder.name)
+        if (
+            holder.name == step.name
+            or not held
+            or (held.port != release.port and set(held.gpus).isdisjoint(release.gpus))
+        ):
+            continue
+        what = f"port {held.port}" if held.port == release.port else "the GPUs"
+        if other_step is None:
+            refuse("port-overlap", f"needs {what} of {holder.name}", "set another `port`, or remove that service")
+        elif other_step.release and other_step.release.port == release.port:
+            continue
+        elif other_step not in selected:
+            refuse("not-selected", f"needs {what} of {holder.name}, which this run leaves alone", "widen --service")
+        elif other_step.action == "remove":
+            displaces.append(holder.name)
+        elif step.action == "create":
+            follows.append(holder.name)
+        else:
+            refuse("port-overlap", f"needs {what} while {holder.name} has it", "move to ports that are free now")
+    return replace(step, displaces=tuple(displaces), follows=tuple(follows))
+
+
+def _warn_of_surprises(step: Step, findings: Findings) -> None:
+    for path in step.deployed.overrides if step.deployed and step.spec else ():
+        message = f"{step.host}: {path} overrides the unit of {step.name}"
+        findings.warn("drop-in", message, "delete it, and put its settings in the service or in roles/systemd")
+
+
+def _warn_of_orphans(
+    placement: HostPlacement, project: Project, planned: Mapping[str, Step], findings: Findings
+) -> None:
+    for replica in placement.facts.replicas:
+        is_ours = (replica.source, replica.namespace) == (project.source, placement.host.namespace)
+        if is_ours and replica.release and replica.name not in planned:
+            message = f"{replica.service} is still deployed, and {project.source} no longer names it"
+            findings.warn("orphan", message, "remove it with `infdeploy up --prune`")

@@ -1,0 +1,61 @@
+"""A release: all that one replica runs, except its secrets. Hosts store it as JSON."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Release:
+    name: str
+    service: str
+    namespace: str | None
+    slot: int
+    runtime: str
+    port: int
+    bind: str
+    gpus: Sequence[int]
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    image: str | None
+    install: Mapping[str, Any] | None
+    # The folder of the virtual environment that `install` builds.
+    environment: str | None
+    # The digest of the service's `files`.
+    bundle: str | None
+    # None for a container that runs as its image says.
+    account: str | None
+    home: str
+    model_cache: str
+    model_path: str | None
+    host_volumes: Sequence[str]
+    # The names of the secret variables, and the route that the API key takes.
+    secrets: Sequence[str]
+    api_key: Mapping[str, str] | None
+    # The unit, stack or program, by path.
+    files: Mapping[str, str]
+    id: str = ""
+
+    def named_by_content(self) -> Release:
+        # Unset fields are left out, so that adding a field does not rename every release.
+        content = {key: value for key, value in vars(self).items() if value is not None and key != "id"}
+        return replace(self, id=hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12])
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Release:
+        return cls(**{field.name: stored[field.name] for field in fields(cls) if field.name in stored})
+
+
+def qualified(service: str, namespace: str | None) -> str:
+    return f"{namespace}_{service}" if namespace else service
+
+
+def replica_name(service: str, namespace: str | None, slot: int) -> str:
+    return f"infdeploy-{qualified(service, namespace)}-{slot}"

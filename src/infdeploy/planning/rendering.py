@@ -1,0 +1,217 @@
+"""Renders the release for one seat on one host."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import posixpath
+from dataclasses import dataclass, replace
+from typing import Any
+
+from infdeploy.hostside.layout import SERVICE_ACCOUNT, Layout
+from infdeploy.planning.facts import DOCKER, NVIDIA_MODPROBE, HostFacts, program_query
+from infdeploy.planning.placement import Seat
+from infdeploy.planning.release import Release, qualified
+from infdeploy.planning.role_files import RoleFiles
+from infdeploy.project.model import Host, Service
+
+# Requests were drained before the stop, so this only bounds a server that hangs on its way out.
+_STOP_SECONDS = 60
+_SYSTEM_PATH = ("/usr/local/cuda/bin", "/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+_COMPILE_CACHES = {"TRITON_CACHE_DIR": "triton", "TORCHINDUCTOR_CACHE_DIR": "inductor", "CUDA_CACHE_PATH": "cuda"}
+# Images differ in which of these they have. The address is $0.
+_HEALTH_SCRIPT = (
+    'if command -v curl >/dev/null; then exec curl -fsS -o /dev/null --noproxy "*" "$0"; fi; '
+    "export no_proxy=127.0.0.1; "
+    'if command -v wget >/dev/null; then exec wget -qO /dev/null "$0"; fi; '
+    "exec python3 -c 'import sys, urllib.request as r; r.urlopen(sys.argv[1])' \"$0\""
+)
+
+
+@dataclass(frozen=True)
+class Container:
+    """What a role's file knows as `container`."""
+
+    docker: str
+    image: str
+    user: str | None
+    publish: str
+    volumes: list[str]
+    cdi: bool
+    gpu_ids: list[str]
+    unlimited_memlock: bool
+    health_command: list[str]
+    # The same as options of `docker run`.
+    options: tuple[str, ...] = ()
+
+
+def render_release(seat: Seat, host: Host, facts: HostFacts, roles: RoleFiles) -> Release:
+    service, layout = seat.service, Layout(facts.root)
+    default_account = (
+        None if service.image else facts.login_user if service.runtime == "supervisor" else SERVICE_ACCOUNT
+    )
+    account = service.user or default_account
+    home = layout.home(qualified(service.name, host.namespace), account and account.replace(":", "-"))
+    environment = layout.environment(_digest(service.install)) if service.install else None
+    workdir = layout.bundle(service.bundle.digest) if service.bundle else None if service.image else home
+    model_path = facts.expand(service.model)
+    # Inside a container the server listens on every address; the published port decides who can reach it.
+    listen = "0.0.0.0" if service.image else service.bind
+    argv = service.command.argv(listen, seat.port, layout.key_file(seat.name) if service.api_key else None)
+    argv = [model_path if word == service.model else word for word in argv]
+    if not service.image:
+        argv[0] = _program(service, facts, environment, workdir or home)
+    release = Release(
+        name=seat.name,
+        service=service.name,
+        namespace=host.namespace,
+        slot=seat.slot,
+        runtime=service.runtime,
+        port=seat.port,
+        bind=service.bind,
+        gpus=list(seat.gpus),
+        argv=argv,
+        env={},
+        image=service.image,
+        install=service.install,
+        environment=environment,
+        bundle=service.bundle.digest if service.bundle else None,
+        account=account,
+        home=home,
+        model_cache=facts.expand(host.model_cache or layout.models),
+        model_path=model_path if model_path.startswith("/") and not _is_mounted(model_path, service) else None,
+        host_volumes=[volume.split(":")[0] for volume in service.volumes if volume.startswith("/")],
+        secrets=sorted(service.secrets),
+        api_key=dict(service.engine.api_key) if service.api_key else None,
+        files={},
+    )
+    release = replace(release, env=_env(release, service, listen))
+    return replace(release, files=_files(release, service, facts, workdir, roles)).named_by_content()
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _is_mounted(path: str, service: Service) -> bool:
+    """True for a path that means something only inside the container."""
+    targets = (volume.split(":")[1].rstrip("/") for volume in service.volumes)
+    return any(f"{path}/".startswith(f"{target}/") for target in targets)
+
+
+def _program(service: Service, facts: HostFacts, environment: str | None, workdir: str) -> str:
+    program = facts.expand(service.command.words[0])
+    if query := program_query(service):
+        return facts.programs.get(query) or program
+    return posixpath.normpath(posixpath.join(workdir if "/" in program else f"{environment}/bin", program))
+
+
+def _env(release: Release, service: Service, listen: str) -> dict[str, str]:
+    engine, cache = service.engine, f"{release.home}/.cache"
+    env = {
+        "HF_HOME": release.model_cache,
+        "XDG_CACHE_HOME": cache,
+        "FLASHINFER_WORKSPACE_BASE": release.home,
+        **{name: f"{cache}/{folder}" for name, folder in {**_COMPILE_CACHES, **engine.cache_env}.items()},
+        # Or the last lines before a crash would be lost.
+        "PYTHONUNBUFFERED": "1",
+    }
+    if release.account and not (release.image and release.account in ("root", "0", "0:0")):
+        # PyTorch asks for the user's name, which an image's passwd file does not have for our uid.
+        env |= {"HOME": release.home, "USER": release.account.partition(":")[0]}
+    if release.gpus:
+        # CUDA would number the fastest GPU first, unlike nvidia-smi.
+        env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+    if not release.image:
+        # Engines build kernels with the ninja and nvcc that they find on PATH.
+        own = [f"{release.environment}/bin"] if release.environment else []
+        env["PATH"] = ":".join(dict.fromkeys([*own, posixpath.dirname(release.argv[0]), *_SYSTEM_PATH]))
+        # A container sees only its own GPUs, numbered from 0. A program that was given none sees none.
+        env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, release.gpus))
+        if engine.internal_port_env:
+            # Engines that start together would otherwise race for the same free port.
+            env[engine.internal_port_env] = str(10000 + release.port % 400 * 40)
+    if engine.address_env:
+        env |= {engine.address_env["host"]: listen, engine.address_env["port"]: str(release.port)}
+    env |= {**engine.env, **service.template.env, **service.env}
+    return {name: value for name, value in sorted(env.items()) if name not in service.secrets}
+
+
+def _files(
+    release: Release, service: Service, facts: HostFacts, workdir: str | None, roles: RoleFiles
+) -> dict[str, str]:
+    layout, name = Layout(facts.root), release.name
+    secret_names = [*release.secrets, *filter(None, [(release.api_key or {}).get("env")])]
+    context = {
+        **vars(release),
+        "workdir": workdir,
+        "folders": [facts.root, *filter(None, [release.model_cache, release.model_path]), *release.host_volumes],
+        "secrets_file": layout.secrets_file(name) if secret_names else None,
+        "container": _container(release, service, facts, workdir, secret_names) if release.image else None,
+        "stop_seconds": _STOP_SECONDS,
+        "nvidia_modprobe": facts.programs.get(NVIDIA_MODPROBE),
+        "privileged": facts.privileged,
+        "launcher": layout.launcher(name),
+        "log_file": layout.program_log(name),
+    }
+    sources = {
+        "systemd": {layout.unit(name): "unit.service.j2"},
+        "compose": {layout.stack(name): "compose.yaml.j2"},
+        "supervisor": {layout.launcher(name): "run.sh.j2", layout.program(name): "program.conf.j2"},
+    }[release.runtime]
+    return {path: roles.render(f"{release.runtime}/{source}", context) for path, source in sources.items()}
+
+
+def _container(
+    release: Release, service: Service, facts: HostFacts, workdir: str | None, secrets: list[str]
+) -> Container:
+    key_file = Layout(facts.root).key_file(release.name) if "config_flag" in (release.api_key or {}) else None
+    # Paths are the same inside as outside, so that arguments need no translating.
+    volumes = [f"{path}:{path}" for path in (release.model_cache, release.home)]
+    volumes += [f"{path}:{path}:ro" for path in (release.model_path, workdir, key_file) if path]
+    user = release.account
+    if user and not user[0].isdigit():
+        user = "0:0" if user == "root" else ":".join(map(str, facts.accounts.get(user) or ()))
+    cdi = facts.docker.gpu_access == "cdi"
+    address = f"[{release.bind}]" if ":" in release.bind else release.bind
+    container = Container(
+        docker=facts.programs.get(DOCKER) or "docker",
+        image=release.image or "",
+        user=user,
+        publish=f"{address}:{release.port}:{release.port}",
+        volumes=[*volumes, *service.volumes],
+        cdi=cdi,
+        gpu_ids=[f"nvidia.com/gpu={index}" if cdi else str(index) for index in release.gpus],
+        unlimited_memlock=facts.docker.unlimited_memlock,
+        health_command=["sh", "-c", _HEALTH_SCRIPT, f"http://127.0.0.1:{release.port}{service.probe.health_endpoint}"],
+    )
+    return replace(container, options=_run_options(release, container, workdir, secrets))
+
+
+def _run_options(release: Release, container: Container, workdir: str | None, secrets: list[str]) -> tuple[str, ...]:
+    if container.cdi:
+        gpus = [("--device", device) for device in container.gpu_ids]
+    else:
+        # The inner quotes keep Docker from splitting the list at its commas.
+        gpus = [("--gpus", f'"device={",".join(container.gpu_ids)}"')] if release.gpus else []
+    options: list[tuple[str | None, ...]] = [
+        ("--name", release.name),
+        ("--rm",),
+        ("--init",),
+        ("--no-healthcheck",),
+        # The journal has the output already, and rotates it.
+        ("--log-driver", "none"),
+        ("--ipc", "host"),
+        ("--ulimit", "stack=67108864"),
+        ("--ulimit", "memlock=-1" if container.unlimited_memlock else None),
+        ("--publish", container.publish),
+        ("--user", container.user),
+        ("--workdir", workdir),
+        *gpus,
+        *(("--volume", volume) for volume in container.volumes),
+        *(("--env", f"{name}={value}") for name, value in release.env.items()),
+        # By name alone: the value comes from the unit's private file.
+        *(("--env", name) for name in secrets),
+        ("--entrypoint", release.argv[0]),
+    ]
+    return tuple(str(word) for option in options if None not in option for word in option)

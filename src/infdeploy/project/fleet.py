@@ -1,0 +1,28 @@
+"""Which files to read, which part of the fleet to act on, and how to reach it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """The options that the fleet commands share. Every operation reads the files anew."""
+
+    inventory: str | Path | Sequence[str | Path]
+    playbook: str | Path | None = None
+    _: KW_ONLY
+    limit: str | None = None
+    services: Sequence[str] = ()
+    # A mapping, or values as the command's -e takes them.
+    extra_vars: Mapping[str, Any] | Sequence[str] = field(default=(), repr=False)
+    # Hosts to work on at once. None is all of them.
+    forks: int | None = None
+    accept_new_host_keys: bool = False
+    skip_unreachable: bool = False
+    # For hosts whose inventory gives none.
+    password: str | None = field(default=None, repr=False)
+    become_password: str | None = field(default=None, repr=False)

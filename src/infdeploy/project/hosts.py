@@ -1,0 +1,146 @@
+"""The inventory variables that infdeploy itself reads, for one host."""
+
+from __future__ import annotations
+
+import getopt
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+from infdeploy import inventory
+from infdeploy.documents.schema import check
+from infdeploy.documents.tree import Table
+from infdeploy.findings import BadInput, Findings
+from infdeploy.project.model import DeclaredGpus, Host, Login
+from infdeploy.project.places import beside
+from infdeploy.project.secrets import Password
+from infdeploy.project.variables import Variables
+
+# Each variable with its spellings. As in Ansible, the last one that is set wins.
+_SPELLINGS = {
+    "ansible_host": ("ansible_host", "ansible_ssh_host"),
+    "ansible_port": ("ansible_port", "ansible_ssh_port"),
+    "ansible_user": ("ansible_user", "ansible_ssh_user"),
+    "ansible_ssh_private_key_file": ("ansible_private_key_file", "ansible_ssh_private_key_file"),
+    "ansible_become": ("ansible_sudo", "ansible_become"),
+    "ansible_become_user": ("ansible_become_user", "ansible_sudo_user"),
+    **{
+        name: (name,)
+        for name in (
+            *("ansible_connection", "ansible_become_method", "ansible_python_interpreter"),
+            *("ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args"),
+            *("infdeploy_runtime", "infdeploy_address", "infdeploy_gpus", "infdeploy_root"),
+            *("infdeploy_model_cache", "infdeploy_namespace", "infdeploy_state"),
+        )
+    },
+}
+_PASSWORDS = ("ansible_password", "ansible_ssh_pass", "ansible_ssh_password")
+_BECOME_PASSWORDS = ("ansible_become_password", "ansible_become_pass", "ansible_sudo_pass", "ansible_sudo_password")
+_SSH_OPTIONS = "46AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w:"
+_SSH_OPTIONS_THAT_COUNT = ("-o", "-J", "-F", "-i", "-l", "-p", "-4", "-6")
+# These paths are written into units, mounts and supervisord's configuration, not all of which can hold any text.
+_PLAIN_PATH = re.compile(r"(/|~/)[^\x00-\x1f:;#\"'\\*?\[\]]*")
+
+
+def read_host(entry: inventory.Host, variables: Variables, findings: Findings) -> Host | None:
+    errors_before = findings.errors_reported
+    given = Table(entry.origin)
+    for name, spellings in _SPELLINGS.items():
+        if key := _last_set(variables.table, spellings):
+            given.put(name, variables.table[key], variables.table.origin_of(key), variables.table.spellings.get(key))
+    given = variables.render(given, entry.origin, findings)
+    if findings.errors_reported != errors_before:
+        return None
+    for key in filter(given.__contains__, ("ansible_connection", "ansible_become_method")):
+        plugin = str(given[key]).removeprefix("ansible.builtin.")
+        given[key] = "ssh" if plugin in ("smart", "paramiko", "paramiko_ssh") else plugin
+    values: Table | None = check(given, "inventory", findings, origin=entry.origin, pointer="/$defs/variables")
+    if values is None:
+        return None
+    if values.get("infdeploy_state") == "maintenance":
+        message = "this version does not support infdeploy_state: maintenance"
+        fix = "use `infdeploy down --limit` and `absent`"
+        findings.error("unsupported", message, fix, values.origin_of("infdeploy_state"))
+    host = Host(
+        name=entry.name,
+        origin=entry.origin,
+        login=_login(entry.name, values, variables, findings),
+        runtime=values.get("infdeploy_runtime", "systemd"),
+        address=values.get("infdeploy_address"),
+        gpus=DeclaredGpus(**values["infdeploy_gpus"]) if "infdeploy_gpus" in values else None,
+        root=_host_path(values, "infdeploy_root", findings),
+        model_cache=_host_path(values, "infdeploy_model_cache", findings),
+        namespace=values.get("infdeploy_namespace") or None,
+        absent=values.get("infdeploy_state") == "absent",
+    )
+    return host if findings.errors_reported == errors_before else None
+
+
+def _login(name: str, values: Table, variables: Variables, findings: Findings) -> Login:
+    local = values.get("ansible_connection") == "local"
+    address = values.get("ansible_host", name)
+    if address.startswith("-") or re.search(r"[\s'\"`$;&|<>(){}\\]", address):
+        origin = values.origin_of("ansible_host")
+        findings.error("bad-address", f"{address!r} is no host name or address", "correct it", origin)
+    python = values.get("ansible_python_interpreter", "auto")
+    key_file = values.get("ansible_ssh_private_key_file")
+    return Login(
+        address=address,
+        local=local,
+        port=values.get("ansible_port"),
+        user=values.get("ansible_user"),
+        key_file=_local_path(values, "ansible_ssh_private_key_file", key_file) if key_file else None,
+        ssh_arguments=_ssh_arguments(values, findings),
+        password=_password(variables, _PASSWORDS),
+        become=values.get("ansible_become"),
+        become_user=values.get("ansible_become_user", "root"),
+        become_password=_password(variables, _BECOME_PASSWORDS),
+        python=tuple(python.split()) if not python.startswith("auto") else (sys.executable if local else "python3",),
+    )
+
+
+def _ssh_arguments(values: Table, findings: Findings) -> tuple[str, ...]:
+    arguments: list[str] = []
+    for key in ("ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args"):
+        try:
+            options, rest = getopt.getopt(shlex.split(str(values.get(key, ""))), _SSH_OPTIONS)
+            if rest:
+                raise ValueError(f"{rest[0]!r} is no option")
+        except (ValueError, getopt.GetoptError) as error:
+            fix = "write them as you would for ssh"
+            findings.error("bad-ssh-arguments", f"cannot read {key}: {error}", fix, values.origin_of(key))
+            continue
+        for option, value in options:
+            if option in ("-F", "-i") and value != "none":
+                value = str(_local_path(values, key, value))
+            if option in _SSH_OPTIONS_THAT_COUNT:
+                arguments += [option, value] if value else [option]
+    return tuple(arguments)
+
+
+def _local_path(values: Table, key: str, path: str) -> Path:
+    """Beside the inventory; failing that, from the current folder, as Ansible has it."""
+    near = beside(values.origin_of(key), path)
+    return Path(os.path.abspath(path)) if not os.path.exists(near) and os.path.exists(path) else near
+
+
+def _host_path(values: Table, key: str, findings: Findings) -> str | None:
+    path: str | None = values.get(key)
+    if path is not None and not (_PLAIN_PATH.fullmatch(path) and path.strip("~/")):
+        fix = "write an absolute path, or one from ~/, with none of : ; # \" ' \\ * ? [ ]"
+        findings.error("bad-path", f"{key} is {path!r}", fix, values.origin_of(key))
+    return path and os.path.normpath(path)
+
+
+def _password(variables: Variables, spellings: tuple[str, ...]) -> Password:
+    key = _last_set(variables.table, spellings)
+    try:
+        return Password(variables.text(key) or None if key else None)
+    except BadInput as error:
+        return Password(problem=f"{key} cannot be read: {error.findings[0].message}")
+
+
+def _last_set(table: Table, spellings: tuple[str, ...]) -> str | None:
+    return next((key for key in reversed(spellings) if table.get(key) is not None), None)

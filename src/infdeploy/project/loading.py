@@ -1,0 +1,223 @@
+"""Loads a whole project, and lists every problem in it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from infdeploy import inventory as inventories
+from infdeploy.documents.reading import read_document
+from infdeploy.documents.schema import check
+from infdeploy.documents.tree import Items, Table
+from infdeploy.findings import BadInput, Findings, Origin, bad_input, did_you_mean, display_path
+from infdeploy.project import places
+from infdeploy.project.extra_vars import read_extra_vars
+from infdeploy.project.fleet import Fleet
+from infdeploy.project.hosts import read_host
+from infdeploy.project.model import Host, Project, Service
+from infdeploy.project.services import ServiceReader
+from infdeploy.project.variables import Variables, is_jinja
+
+# A service, with the placeholders that went into it.
+_Result = tuple[dict[str, str | None], Service | None]
+
+
+def load_project(fleet: Fleet, findings: Findings, prune: bool = False) -> Project:
+    """Raises `BadInput`. Only the hosts that a service names are read, unless pruning."""
+    try:
+        project = _Loader(fleet, prune, findings).load()
+    except BadInput as error:
+        findings.extend(error.findings)
+    findings.raise_errors()
+    return project
+
+
+def find_inventories(fleet: Fleet) -> list[Path]:
+    given = [fleet.inventory] if isinstance(fleet.inventory, str | Path) else fleet.inventory
+    if not given:
+        raise bad_input("no-inventory", "no inventory was given", "name one with -i, such as -i prod.yml")
+    # As in Ansible, a name with a comma is a list of hosts.
+    return [Path(name) if "," in str(name) else places.find_given(name, "inventories", "inventory") for name in given]
+
+
+@dataclass
+class _Declared:
+    """One service as it was written."""
+
+    keys: Table
+    hosts: list[inventories.Host] = field(default_factory=list)
+
+
+class _Loader:
+    def __init__(self, fleet: Fleet, prune: bool, findings: Findings) -> None:
+        self._fleet, self._prune, self._findings = fleet, prune, findings
+        self._extra = read_extra_vars(fleet.extra_vars, findings)
+        self._sources = find_inventories(fleet)
+        self._playbook = places.find_given(fleet.playbook, "playbooks", "playbook") if fleet.playbook else None
+        self._inventory = self._load_inventory()
+        self._variables: dict[str, Variables] = {}
+        self._hosts: dict[str, Host | None] = {}
+
+    def load(self) -> Project:
+        entries = self._entries()
+        source = Path(os.path.abspath(self._playbook or self._sources[0]))
+        folders = tuple(dict.fromkeys(map(places.project_folder, [source, *self._sources])))
+        reader = ServiceReader(folders, self._findings)
+        services: dict[str, dict[str, Service]] = {}
+        names: dict[str, Origin] = {}
+        for declared in map(self._match_hosts, entries):
+            on_hosts = self._read_service(declared, reader)
+            self._note_name(declared.keys, names)
+            for host_name, service in on_hosts.items():
+                services.setdefault(host_name, {})[service.name] = service
+
+        limit = self._fleet.limit
+        limited = self._inventory.select(limit, self._findings) if limit else list(self._inventory.hosts.values())
+        for entry in limited if self._prune else ():
+            self._host(entry)
+        order = {name: index for index, name in enumerate(self._inventory.hosts)}
+        hosts = {
+            name: replace(host, services=services.get(name, {}))
+            for name, host in sorted(self._hosts.items(), key=lambda item: order.get(item[0], -1))
+            if host
+        }
+        selected = frozenset(entry.name for entry in limited) if limit else frozenset(hosts)
+        self._check_selection(selected, names)
+        for host in hosts.values():
+            self._check_runtimes(host)
+        wanted = frozenset(self._fleet.services) or None
+        return Project(
+            source.relative_to(folders[0]).as_posix(), folders, tuple(names), hosts, selected, wanted, self._prune
+        )
+
+    def _load_inventory(self) -> inventories.Inventory:
+        folder = self._playbook.parent if self._playbook else None
+        return inventories.load_inventory(self._sources, self._findings, playbook_folder=folder)
+
+    def _entries(self) -> list[_Declared]:
+        if self._playbook is None:
+            declarations = [one for one in self._inventory.declarations("infdeploy_services") if one.value]
+            if declarations:
+                return [entry for one in declarations for entry in self._listed(one.value, one.origin, one)]
+            self._playbook = places.default_playbook([*map(places.project_folder, self._sources), Path()])
+            if self._playbook is None:
+                fix = "name a playbook, write playbooks/site.yml, or set infdeploy_services in the inventory"
+                raise bad_input("no-services", "there are no services to deploy", fix, Origin(self._sources[0]))
+            if any((self._playbook.parent / name).is_dir() for name in ("group_vars", "host_vars")):
+                self._inventory = self._load_inventory()
+        return self._listed(read_document(self._playbook, self._findings), Origin(self._playbook, 1), None)
+
+    def _listed(self, services: Any, origin: Origin, owner: inventories.Declaration | None) -> list[_Declared]:
+        if not isinstance(services, Items):
+            fix = "start each service with a dash: `- name: chat`"
+            self._findings.error("not-a-playbook", "services are written as a list", fix, origin)
+            return []
+        entries = []
+        for index, given in enumerate(services):
+            if not isinstance(given, Table) or {"tasks", "roles", "import_playbook"} & given.keys():
+                message = "this is an Ansible play, not a service" if isinstance(given, Table) else "this is no service"
+                fix = "write a mapping with name, hosts and template"
+                self._findings.error("not-a-service", message, fix, services.origin_of(index))
+                continue
+            entry = _Declared(Table(given.origin))
+            entry.keys.overlay(given)
+            if owner and "hosts" not in given:
+                entry.keys.put("hosts", owner.owner, given.origin)
+                entry.hosts = [self._inventory.hosts[name] for name in owner.hosts]
+            entries.append(entry)
+        return entries
+
+    def _match_hosts(self, declared: _Declared) -> _Declared:
+        keys, errors_before = declared.keys, self._findings.errors_reported
+        # These two hold for the whole fleet, so no one host's variables apply to them.
+        for key in filter(keys.__contains__, ("name", "hosts")):
+            keys[key] = Variables(None, None, Table(), self._extra).render(
+                keys[key], keys.origin_of(key), self._findings
+            )
+        pattern = keys.get("hosts")
+        if declared.hosts or not pattern or self._findings.errors_reported != errors_before:
+            return declared
+        patterns = [str(one) for one in pattern] if isinstance(pattern, list) else str(pattern)
+        declared.hosts = self._inventory.select(patterns, self._findings, keys.origin_of("hosts"))
+        if not declared.hosts and self._findings.errors_reported == errors_before:
+            message = f"no host matches {pattern!r}, so {keys.get('name')} runs nowhere"
+            self._findings.warn("no-hosts", message, "add hosts, or correct the pattern", keys.origin_of("hosts"))
+        return declared
+
+    def _read_service(self, declared: _Declared, reader: ServiceReader) -> dict[str, Service]:
+        keys, findings = declared.keys, self._findings
+        on_hosts: dict[str, Service] = {}
+        seen: dict[str, list[_Result]] = {}
+        for entry in declared.hosts:
+            host, variables = self._host(entry), self._variables_of(entry)
+            errors_before = findings.errors_reported
+            rendered = variables.render(keys, keys.origin, findings)
+            if host is None or findings.errors_reported != errors_before:
+                continue
+            alike = seen.setdefault(f"{host.runtime}{rendered!r}{_spellings(rendered)}", [])
+            service = _read_once(reader, rendered, host, variables, alike)
+            if service:
+                on_hosts[entry.name] = service
+        if not seen:
+            check(keys, "playbook", findings, origin=keys.origin, pointer="/$defs/service", skip=is_jinja)
+        for key in ("replicas", "rollout"):
+            if len({getattr(service, key) for service in on_hosts.values()}) > 1:
+                message = f"`{key}` holds for the whole service, and differs between its hosts"
+                findings.error("differs-by-host", message, "give it one value", keys.origin_of(key))
+        return on_hosts
+
+    def _note_name(self, keys: Table, names: dict[str, Origin]) -> None:
+        if "name" not in keys:
+            return
+        name, origin = keys.spellings.get("name", str(keys["name"])), keys.origin_of("name")
+        if name in names:
+            message = f'there is already a service "{name}", at {names[name]}'
+            self._findings.error("duplicate-service", message, "rename one of them", origin)
+        names[name] = origin
+
+    def _variables_of(self, entry: inventories.Host) -> Variables:
+        if entry.name not in self._variables:
+            self._variables[entry.name] = Variables(self._inventory, entry.name, entry.variables, self._extra)
+        return self._variables[entry.name]
+
+    def _host(self, entry: inventories.Host) -> Host | None:
+        if entry.name not in self._hosts:
+            self._hosts[entry.name] = read_host(entry, self._variables_of(entry), self._findings)
+        return self._hosts[entry.name]
+
+    def _check_selection(self, selected: frozenset[str], names: Mapping[str, Origin]) -> None:
+        for name in self._fleet.services:
+            if name not in names and not self._prune:
+                source = display_path(self._playbook or self._sources[0])
+                self._findings.error("unknown-service", f'{source} has no service "{name}"', did_you_mean(name, names))
+        if self._fleet.limit and selected.isdisjoint(self._hosts) and not self._findings.errors_reported:
+            message = f"--limit {self._fleet.limit} leaves no host that has a service"
+            self._findings.error("empty-limit", message, "correct the pattern")
+
+    def _check_runtimes(self, host: Host) -> None:
+        supervised = [service for service in host.services.values() if service.runtime == "supervisor"]
+        if supervised and host.needs_root and not host.root:
+            message = f"{host.name} mixes supervisor with a runtime that keeps its state elsewhere"
+            fix = "use one runtime there, or set its infdeploy_root"
+            self._findings.error("mixed-runtimes", message, fix, supervised[0].origin_of("runtime"))
+
+
+def _read_once(
+    reader: ServiceReader, keys: Table, host: Host, variables: Variables, alike: list[_Result]
+) -> Service | None:
+    """Most hosts give the same keys, and then only the template's placeholders can make a difference."""
+    for filled, service in alike[-1:]:
+        if all(variables.text(name) == text for name, text in filled.items()):
+            return service
+    used: dict[str, str | None] = {}
+    alike.append((used, reader.read(keys, host.runtime, lambda name: used.setdefault(name, variables.text(name)))))
+    return alike[-1][1]
+
+
+def _spellings(value: Any) -> list[Any]:
+    if not isinstance(value, Table | Items):
+        return []
+    return [value.spellings, *map(_spellings, value.values() if isinstance(value, Table) else value)]

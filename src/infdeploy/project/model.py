@@ -1,0 +1,174 @@
+"""What the files ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from infdeploy.engines.command import Command
+from infdeploy.engines.roles import Engine
+from infdeploy.findings import Origin
+from infdeploy.formats import Template
+from infdeploy.hostside.layout import API_KEY, SYSTEM_ROOT
+from infdeploy.project.bundles import Bundle
+from infdeploy.project.secrets import Password, SecretSource
+
+Runtime = Literal["systemd", "compose", "supervisor"]
+
+
+@dataclass(frozen=True)
+class Login:
+    """What the inventory says of reaching a host. The SSH configuration has the rest."""
+
+    address: str
+    local: bool = False
+    port: int | None = None
+    user: str | None = None
+    key_file: Path | None = None
+    ssh_arguments: tuple[str, ...] = ()
+    password: Password = field(default_factory=Password)
+    # None: use sudo when the runtime needs root.
+    become: bool | None = None
+    become_user: str = "root"
+    become_password: Password = field(default_factory=Password)
+    python: tuple[str, ...] = ("python3",)
+
+
+@dataclass(frozen=True)
+class DeclaredGpus:
+    type: str | None = None
+    count: int | None = None
+    memory_gb: float | None = None
+
+
+@dataclass(frozen=True)
+class Probe:
+    """How a server is judged. It is no part of a release, so changing it restarts nothing."""
+
+    model: str
+    model_is_certain: bool
+    busy_gauges: tuple[str, ...]
+    drain_timeout: float
+    checks: tuple[Mapping[str, str], ...]
+    health_endpoint: str = "/health"
+    timeout: float = 1800
+    request_timeout: float = 60
+    task: str = "chat"
+    warmup_requests: int = 3
+    warmup_prompt: str = "Say hello."
+    warmup_max_tokens: int = 16
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "busy_gauges": list(self.busy_gauges), "checks": [dict(one) for one in self.checks]}
+
+
+@dataclass(frozen=True)
+class Rollout:
+    serial: tuple[int | str, ...] = (1,)
+    on_failure: Literal["rollback", "halt"] = "rollback"
+
+
+@dataclass(frozen=True)
+class RegistryLogin:
+    username: str | SecretSource
+    password: SecretSource
+
+
+@dataclass(frozen=True)
+class Service:
+    """One service with one host's variables filled in."""
+
+    name: str
+    origins: Mapping[str, Origin]
+    template: Template
+    engine: Engine
+    command: Command
+    model: str
+    runtime: Runtime
+    image: str | None
+    install: Mapping[str, Any] | None
+    registry_login: RegistryLogin | None
+    replicas: int | Literal["max"] | None
+    gpu_count: int
+    named_gpus: tuple[int, ...] | None
+    port: int
+    bind: str
+    env: Mapping[str, str]
+    bundle: Bundle | None
+    volumes: tuple[str, ...]
+    user: str | None
+    secrets: Mapping[str, SecretSource]
+    api_key: SecretSource | None
+    probe: Probe
+    rollout: Rollout
+    keep_releases: int
+
+    def server_secrets(self) -> dict[str, SecretSource]:
+        """What the server itself gets, by the names that hosts keep them under."""
+        return {**self.secrets, **({API_KEY: self.api_key} if self.api_key else {})}
+
+    def every_secret(self) -> list[SecretSource]:
+        login = vars(self.registry_login).values() if self.registry_login else ()
+        return [*self.server_secrets().values(), *(part for part in login if isinstance(part, SecretSource))]
+
+    def origin_of(self, key: str) -> Origin:
+        return self.origins.get(key, self.origins["name"])
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    origin: Origin
+    login: Login
+    runtime: Runtime = "systemd"
+    address: str | None = None
+    gpus: DeclaredGpus | None = None
+    root: str | None = None
+    model_cache: str | None = None
+    namespace: str | None = None
+    absent: bool = False
+    services: Mapping[str, Service] = field(default_factory=dict)
+
+    @property
+    def needs_root(self) -> bool:
+        runtimes = [service.runtime for service in self.services.values()] or [self.runtime]
+        return any(runtime != "supervisor" for runtime in runtimes)
+
+    @property
+    def uses_sudo(self) -> bool:
+        return self.needs_root if self.login.become is None else self.login.become
+
+    @property
+    def state_folder(self) -> str | None:
+        """None stands for the login user's XDG state folder, which only the host knows."""
+        return self.root or (SYSTEM_ROOT if self.needs_root or self.uses_sudo else None)
+
+
+@dataclass(frozen=True)
+class Project:
+    # The file that the services came from, as hosts record it.
+    source: str
+    # The folders whose `roles/` and `templates/` come before the built-in ones.
+    folders: tuple[Path, ...]
+    service_names: tuple[str, ...]
+    hosts: Mapping[str, Host]
+    # What `--limit` and `--service` leave to act on.
+    selected_hosts: frozenset[str]
+    selected_services: frozenset[str] | None
+    # Whether what this source once deployed, and no longer names, is to go.
+    prune: bool = False
+
+    def concerns(self, host: Host) -> bool:
+        """True if the run may act on this host. One with no service is here to be cleared."""
+        wanted = self.selected_services
+        may_have_one = wanted is None or not host.services or not wanted.isdisjoint(host.services)
+        return host.name in self.selected_hosts and (may_have_one or self.prune)
+
+    def rollout_of(self, service: str) -> Rollout:
+        specs = (host.services[service] for host in self.hosts.values() if service in host.services)
+        return next((spec.rollout for spec in specs), Rollout())
+
+    def selects(self, host: str, service: str) -> bool:
+        return host in self.selected_hosts and (self.selected_services is None or service in self.selected_services)

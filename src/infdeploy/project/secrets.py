@@ -1,0 +1,87 @@
+"""Secrets are named in files and read on the operator's machine, only when they are needed."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from infdeploy.documents.reading import read_text
+from infdeploy.documents.tree import Table
+from infdeploy.findings import BadInput, Origin, bad_input, display_path
+from infdeploy.project.places import beside
+
+_COMMAND_TIMEOUT = 120
+
+
+@dataclass(frozen=True)
+class Password:
+    """A login or sudo password. `problem` says why the inventory's could not be read; that matters only if asked."""
+
+    value: str | None = field(default=None, repr=False)
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class SecretSource:
+    origin: Origin = field(compare=False)
+    env: str | None = None
+    file: Path | None = None
+    command: tuple[str, ...] = ()
+    folder: Path = Path()
+
+    @classmethod
+    def from_table(cls, table: Table) -> SecretSource:
+        origin = table.origin_of(next(iter(table)))
+        file = beside(origin, table["file"]) if "file" in table else None
+        return cls(origin, table.get("env"), file, tuple(table.get("command", ())), beside(origin, "."))
+
+    def read(self, as_header: bool = False) -> str:
+        value = self._raw()
+        if not value or "\0" in value or not _is_unicode(value):
+            raise self._error(f"{self} is {'not text' if value else 'empty'}", "put the secret there")
+        if as_header and not (value.isascii() and value.isprintable() and value == value.strip()):
+            raise self._error(f"{self} cannot be sent as an API key", "use one line of ASCII, with no space around it")
+        return value
+
+    def shell_expression(self) -> str:
+        """Gives the secret in a user's shell, without showing it."""
+        if self.env:
+            return f'"${self.env}"'
+        if self.file:
+            return f"\"$(tr -d '\\r' < {shlex.quote(display_path(self.file))})\""
+        return f'"$(cd {shlex.quote(display_path(self.folder))} && {shlex.join(self.command)})"'
+
+    def __str__(self) -> str:
+        if self.env:
+            return f"the environment variable {self.env}"
+        return f"the file {display_path(self.file)}" if self.file else f"the output of {self.command[0]}"
+
+    def _raw(self) -> str:
+        if self.env:
+            if self.env not in os.environ:
+                raise self._error(f"{self} is not set", "export it where you run infdeploy")
+            return os.environ[self.env]
+        if self.file:
+            try:
+                return read_text(self.file).rstrip("\n")
+            except BadInput as error:
+                raise self._error(f"cannot read {self}: {error.findings[0].message}", error.findings[0].fix) from None
+        try:
+            # Its standard error stays on the terminal, where a password manager asks to be unlocked.
+            done = subprocess.run(self.command, stdout=subprocess.PIPE, cwd=self.folder, timeout=_COMMAND_TIMEOUT)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            why = error.strerror if isinstance(error, OSError) else f"no answer in {_COMMAND_TIMEOUT}s"
+            raise self._error(f"cannot run {self.command[0]}: {why}", "correct the command") from None
+        if done.returncode:
+            raise self._error(f"{self.command[0]} exited with status {done.returncode}", "run it by hand to see why")
+        return done.stdout.decode("utf-8", "surrogateescape").rstrip("\r\n")
+
+    def _error(self, message: str, fix: str) -> BadInput:
+        return bad_input("secret-unavailable", message, fix, self.origin)
+
+
+def _is_unicode(text: str) -> bool:
+    return not any("\ud800" <= character <= "\udfff" for character in text)

@@ -1,0 +1,245 @@
+"""Turns one service's keys, with one host's variables filled in, into a `Service`."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from infdeploy.documents.reading import read_document
+from infdeploy.documents.schema import check
+from infdeploy.documents.tree import Table
+from infdeploy.engines.command import Command, build_command
+from infdeploy.engines.images import split_image
+from infdeploy.engines.roles import Engine, Engines
+from infdeploy.findings import BadInput, Findings, Origin
+from infdeploy.formats import Template, read_template
+from infdeploy.formats.placeholders import Lookup
+from infdeploy.project import bundles
+from infdeploy.project.model import Probe, RegistryLogin, Rollout, Runtime, Service
+from infdeploy.project.places import find_template
+from infdeploy.project.secrets import SecretSource
+
+_RESERVED_KEYS = ("config", "prefetch", "gpu_share", "nodes", "gateway", "hooks")
+_SECRET_LOOKING = re.compile(r"(^|_)(TOKEN|API_KEY|PASSWORD|SECRET|SECRET_ACCESS_KEY)$")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "": 1}
+
+
+class ServiceReader:
+    def __init__(self, folders: Sequence[Path], findings: Findings) -> None:
+        self._folders, self._findings = folders, findings
+        self._engines = Engines(folders)
+        self._documents: dict[Path, Any] = {}
+        self._bundles: dict[Any, bundles.Bundle] = {}
+
+    def read(self, given: Table, host_runtime: Runtime, lookup: Lookup) -> Service | None:
+        findings, errors_before = self._findings, self._findings.errors_reported
+        keys: Table | None = check(given, "playbook", findings, origin=given.origin, pointer="/$defs/service")
+        # The template's problems are listed in the same run as the service's own.
+        template = self._template(given.get("template"), given.origin_of("template"), lookup)
+        engine = self._engines.get(template.engine, template.engine_origin, findings) if template else None
+        if keys is None or template is None or engine is None:
+            return None
+        service = self._build(keys, template, engine, keys.get("runtime", host_runtime))
+        _check_keys_apply(keys, service, findings)
+        _check_secrets(keys, service, findings)
+        return service if findings.errors_reported == errors_before else None
+
+    def read_template_alone(self, path: Path, lookup: Lookup) -> Service | None:
+        """The service that a playbook with nothing but this template would give."""
+        keys = Table(Origin(path, 1))
+        for key, value in (("name", "template"), ("hosts", "all"), ("template", str(path.absolute()))):
+            keys.put(key, value, keys.origin)
+        return self.read(keys, "systemd", lookup)
+
+    def _template(self, reference: Any, origin: Origin, lookup: Lookup) -> Template | None:
+        try:
+            if isinstance(reference, str) and reference:
+                path = find_template(reference, origin, self._folders)
+                if path not in self._documents:
+                    self._documents[path] = read_document(path, self._findings)
+                return read_template(self._documents[path], Origin(path, 1), lookup, self._findings)
+            return read_template(reference, origin, lookup, self._findings) if isinstance(reference, Table) else None
+        except BadInput as error:
+            self._findings.extend(error.findings)
+            return None
+
+    def _build(self, keys: Table, template: Template, engine: Engine, runtime: Runtime) -> Service:
+        findings, model = self._findings, keys.get("model", template.model)
+        command = build_command(engine, template, model, keys.get("args", Table()), keys.get("executable"), findings)
+        gpus = keys.get("gpus", command.gpus)
+        rollout, login = keys.get("rollout", {}), keys.get("registry_auth")
+        serial = rollout.get("serial", 1)
+        return Service(
+            name=keys["name"],
+            origins=keys.origins,
+            template=template,
+            engine=engine,
+            command=command,
+            model=model,
+            runtime=runtime,
+            image=_image(keys, template, engine, findings),
+            install=keys.get("install"),
+            registry_login=login and RegistryLogin(_text_or_secret(login["username"]), _secret(login["password"])),
+            replicas=keys.get("replicas"),
+            gpu_count=len(gpus) if isinstance(gpus, list) else gpus,
+            named_gpus=tuple(gpus) if isinstance(gpus, list) else None,
+            port=keys.get("port", template.port or 8000),
+            bind=_bind(keys, findings),
+            env=keys.get("env", {}),
+            bundle=self._bundle(keys["files"]) if keys.get("files") else None,
+            volumes=tuple(keys.get("volumes", ())),
+            user=keys.get("user"),
+            secrets={name: _secret(source) for name, source in keys.get("secrets", {}).items()},
+            api_key=_secret(keys["api_key"]) if "api_key" in keys else None,
+            probe=_probe(keys, template, engine, command, model, findings),
+            rollout=Rollout(
+                tuple(serial) if isinstance(serial, list) else (serial,), rollout.get("on_failure", "rollback")
+            ),
+            keep_releases=keys.get("keep_releases", 5),
+        )
+
+    def _bundle(self, files: Any) -> bundles.Bundle | None:
+        listed = bundles.listed_files(files)
+        try:
+            if listed not in self._bundles:
+                self._bundles[listed] = bundles.read_bundle(listed)
+        except BadInput as error:
+            self._findings.extend(error.findings)
+        return self._bundles.get(listed)
+
+
+_secret = SecretSource.from_table
+
+
+def _text_or_secret(value: str | Table) -> str | SecretSource:
+    return value if isinstance(value, str) else _secret(value)
+
+
+def _seconds(duration: str | float) -> float:
+    if not isinstance(duration, str):
+        return duration
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"([\d.]+) ?([hms]?)", duration))
+
+
+def _image(keys: Table, template: Template, engine: Engine, findings: Findings) -> str | None:
+    if "image" not in keys and ("executable" in keys or "install" in keys):
+        return None
+    image: str | None = keys.get("image") or template.image or engine.image
+    if image is None:
+        return None
+    origin = keys.origin_of("image") if "image" in keys else template.origin
+    parts = split_image(image)
+    if parts is None:
+        findings.error("bad-image", f'"{image}" is no image name', "write [REGISTRY/]NAME:TAG, in lower case", origin)
+        return image
+    repository, tag, digest = parts
+    if template.image_tag and not ("image" in keys and (tag or digest)):
+        return f"{repository}:{template.image_tag}"
+    if not tag and not digest:
+        findings.error(
+            "image-tag", f'the image "{image}" has no tag', "add one, or set the template's image_tag", origin
+        )
+    return image
+
+
+def _bind(keys: Table, findings: Findings) -> str:
+    bind = keys.get("bind", "localhost")
+    try:
+        return "127.0.0.1" if bind == "localhost" else str(ipaddress.ip_address(bind.strip("[]")))
+    except ValueError:
+        fix = "write one of the host's IP addresses, or 0.0.0.0 for all"
+        findings.error("bad-bind", f'bind is "{bind}", which is no IP address', fix, keys.origin_of("bind"))
+        return "127.0.0.1"
+
+
+def _probe(keys: Table, template: Template, engine: Engine, command: Command, model: str, findings: Findings) -> Probe:
+    readiness = {**engine.readiness, **template.readiness, **keys.get("readiness", {})}
+    for key in readiness.keys() & {"timeout", "request_timeout"}:
+        readiness[key] = _seconds(readiness[key])
+        if not readiness[key]:
+            findings.error("bad-duration", f"{key} is zero", "give it time, such as 60s", keys.origin_of("readiness"))
+    checks = keys.get("checks", ())
+    for one in checks:
+        try:
+            re.compile(one["expect"])
+        except (re.error, OverflowError) as error:
+            message = f"expect is no regular expression: {error}"
+            findings.error("bad-check", message, "put a backslash before any of ( [ * + ?", one.origin_of("expect"))
+    if checks and readiness.get("task", "chat") not in ("chat", "completion"):
+        message = f"checks need generated text, and readiness.task is {readiness['task']}"
+        findings.error("bad-check", message, "remove the checks", keys.origin_of("checks"))
+    return Probe(
+        model=command.served_name or model,
+        model_is_certain=command.served_name is not None,
+        busy_gauges=tuple(engine.busy_gauges),
+        drain_timeout=_seconds(keys.get("rollout", {}).get("drain_timeout", 300)),
+        checks=tuple(checks),
+        **readiness,
+    )
+
+
+def _check_keys_apply(keys: Table, service: Service, findings: Findings) -> None:
+    def refuse(key: str, message: str, fix: str, code: str = "conflicting-keys") -> None:
+        findings.error(code, message, fix, service.origin_of(key))
+
+    for key in _RESERVED_KEYS:
+        if key in keys:
+            refuse(key, f"this version does not support `{key}`", "remove it", "unsupported")
+    if "max_slowdown" in keys.get("rollout", ()):
+        refuse("rollout", "this version does not support `max_slowdown`", "remove it", "unsupported")
+    for key in ("executable", "install"):
+        if key in keys and "image" in keys:
+            refuse(key, f"`image` and `{key}` both say what runs", "keep one of them")
+    if service.image and service.runtime == "supervisor":
+        refuse("runtime", f"supervisor cannot run the image {service.image}", "set `install` or `executable`")
+    if not service.image:
+        if service.runtime == "compose":
+            refuse("runtime", "compose needs an image", "set `image`, or `runtime: systemd` for a program on the host")
+        for key in ("volumes", "registry_auth"):
+            if keys.get(key):
+                refuse(key, f"`{key}` applies only to an image", "remove it")
+        if service.user and service.user[0].isdigit():
+            refuse("user", "a program on the host runs as a named account", "write the account's name")
+    if service.engine.parallelism and 0 < service.gpu_count != service.command.gpus:
+        message = f"`gpus` gives {service.gpu_count} and the engine's parallelism uses {service.command.gpus}"
+        if service.gpu_count < service.command.gpus:
+            refuse("gpus", message, "make them agree, or remove `gpus`")
+        else:
+            findings.warn("idle-gpus", message, "raise the parallelism, or `replicas`", service.origin_of("gpus"))
+    if service.replicas == "max" and not service.gpu_count:
+        refuse("replicas", "`replicas: max` fills GPUs, and this service uses none", "write a number, or set `gpus`")
+    if service.gpu_count and "CUDA_VISIBLE_DEVICES" in service.env:
+        refuse("env", "CUDA_VISIBLE_DEVICES is set by infdeploy", "name the GPUs with `gpus: [...]`")
+    for name in service.env.keys() & set(service.engine.address_env.values()):
+        refuse("env", f"{name} is set by infdeploy", "use `bind` and `port`")
+    if not service.image and re.search(r"[\x00-\x1f\"'\\]", service.command.words[0]):
+        refuse("executable", "a program's path cannot hold quotes or backslashes", "correct it, or link to it")
+
+
+def _check_secrets(keys: Table, service: Service, findings: Findings) -> None:
+    engine = service.engine
+    for name, value in service.env.items():
+        origin = keys["env"].origin_of(name)
+        if name in service.secrets:
+            findings.error("conflicting-keys", f"{name} is in both `env` and `secrets`", "keep one of them", origin)
+        elif value and _SECRET_LOOKING.search(name):
+            message = f"{name} looks like a secret, and every user of the host can read `env`"
+            findings.warn("secret-in-env", message, "move it to `secrets`", origin)
+    for name in {*service.env, *service.secrets} & {engine.api_key.get("env")}:
+        if service.api_key or engine.command:
+            message = f"{name} is the engine's API key, which infdeploy's own requests need too"
+            findings.error("conflicting-keys", message, "set it with `api_key`", service.origin_of("secrets"))
+    if service.api_key and not engine.api_key:
+        message = f'the role "{engine.name}" has no way to enforce a key'
+        findings.error("key-not-enforced", message, "add `api_key` to its engine.yml", service.origin_of("api_key"))
+    if service.api_key and service.command.key_file_flag in service.command.words:
+        message = f"the API key needs {service.command.key_file_flag} for itself"
+        findings.error("conflicting-keys", message, "write that file's settings as `args`", service.origin_of("args"))
+    if not ipaddress.ip_address(service.bind).is_loopback and (not service.api_key or engine.open_routes):
+        how = f"through {', '.join(engine.open_routes)}, which takes no key" if service.api_key else "without a key"
+        fix = "bind to a private address, or firewall the port" if service.api_key else "set `api_key`"
+        message = f"anyone who reaches {service.bind} can run inference on {service.name} {how}"
+        findings.warn("open-listener", message, fix, service.origin_of("bind"))

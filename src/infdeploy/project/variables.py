@@ -1,0 +1,240 @@
+"""`{{ name }}` in service values and host variables: sandboxed Jinja, evaluated only where it is used."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, UndefinedError, meta
+from jinja2.filters import do_default
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from infdeploy.documents.tree import Items, Table, Unsafe, Vaulted
+from infdeploy.findings import BadInput, Finding, Findings, Origin, bad_input, did_you_mean
+from infdeploy.inventory import Inventory
+
+_ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\}\}|\{\{).)*)\}\}", re.DOTALL)
+_UNSAFE_FIX = "correct it, or tag the value !unsafe to keep it as it is"
+
+
+def is_jinja(value: Any) -> bool:
+    return isinstance(value, str) and not isinstance(value, Unsafe) and ("{{" in value or "{%" in value)
+
+
+class Variables:
+    """One host's variables. With no host, only the command line's."""
+
+    def __init__(self, inventory: Inventory | None, host_name: str | None, own: Table, extra: Table) -> None:
+        self._inventory, self._host_name, self._extra = inventory, host_name, extra
+        self.table = Table(own.origin)
+        self.table.overlay(own)
+        self.table.overlay(extra)
+        self._known: dict[str, Any] = {}
+        self._resolving: list[str] = []
+
+    def render(self, value: Any, origin: Origin, findings: Findings) -> Any:
+        """A copy with its Jinja evaluated. What fails is reported, and left as it was."""
+
+        def report(error: BadInput, unrendered: Any) -> Any:
+            findings.extend(error.findings)
+            return unrendered
+
+        return self._render(value, origin, None, report)[0]
+
+    def text(self, name: str) -> str | None:
+        """A variable as text for `${NAME}`, or None if there is no such variable."""
+        if name not in self.table and name not in self._magic():
+            return None
+        origin = self.table.origin_of(name)
+        value, spelling = _located(self._lookup(name), origin, self.table.spellings.get(name))
+        return value if isinstance(value, str) else spelling or json.dumps(value, default=str)
+
+    def _render(
+        self, value: Any, origin: Origin, spelling: str | None, failed: Callable[[BadInput, Any], Any]
+    ) -> tuple[Any, str | None]:
+        if isinstance(value, Table):
+            table = Table(value.origin)
+            for key, item in value.items():
+                rendered, spelt = self._render(item, value.origin_of(key), value.spellings.get(key), failed)
+                table.put(key, rendered, value.origin_of(key), spelt)
+            return table, None
+        if isinstance(value, Items):
+            items = Items(value.origin)
+            for index, item in enumerate(value):
+                rendered, spelt = self._render(item, value.origin_of(index), value.spellings.get(index), failed)
+                items.add(rendered, value.origin_of(index), spelt)
+            return items, None
+        try:
+            if isinstance(value, Vaulted):
+                fix = "pass the value with -e, or use `secrets` with a command that decrypts it"
+                raise bad_input("vault", "infdeploy does not decrypt !vault values", fix, origin)
+            return self._evaluate(value, origin) if is_jinja(value) else (value, spelling)
+        except BadInput as error:
+            return failed(error, value), None
+
+    def _evaluate(self, text: str, origin: Origin) -> tuple[Any, str | None]:
+        names: frozenset[str] = frozenset()
+        try:
+            names, evaluate, bare_name = _compile(text)
+            value = evaluate({name: self._lookup(name) for name in names if name not in _jinja().globals})
+            return _located(value, origin, self.table.spellings.get(bare_name))
+        except BadInput:
+            raise
+        except TemplateSyntaxError as error:
+            raise bad_input("bad-jinja", f"bad Jinja: {error.message}", _UNSAFE_FIX, origin) from None
+        except UndefinedError as error:
+            missing = [name for name in sorted(names) if f"'{name}'" in str(error)]
+            fix = "set it in the inventory, or pass it with -e"
+            fix = did_you_mean(missing[0], self.table, fix) if missing else fix
+            raise bad_input("undefined-variable", str(error), fix, origin) from None
+        except Exception as error:  # An expression can raise anything.
+            raise bad_input("bad-jinja", f"cannot evaluate the Jinja: {error}", _UNSAFE_FIX, origin) from None
+
+    def _lookup(self, name: str) -> Any:
+        if name not in self.table:
+            return self._magic().get(name, lambda: StrictUndefined(name=name))()
+        origin = self.table.origin_of(name)
+        if name in self._resolving:
+            message = f"variables refer to each other: {' -> '.join([*self._resolving, name])}"
+            return _Unusable.because(bad_input("variable-loop", message, "give one of them a plain value", origin))
+        if name not in self._known:
+            self._resolving.append(name)
+            try:
+                rendered = self._render(self.table[name], origin, self.table.spellings.get(name), _Unusable.because)
+            finally:
+                self._resolving.pop()
+            self._known[name] = _spelt(*rendered)
+        return self._known[name]
+
+    def _magic(self) -> dict[str, Callable[[], Any]]:
+        inventory, name = self._inventory, self._host_name
+        if inventory is None or name is None:
+            return {}
+        return {
+            "inventory_hostname": lambda: name,
+            "inventory_hostname_short": lambda: name.split(".")[0],
+            "group_names": lambda: list(inventory.hosts[name].groups) if name in inventory.hosts else [],
+            "groups": lambda: {group: list(hosts) for group, hosts in inventory.groups.items()},
+            "hostvars": lambda: _Lazy(inventory.hosts, lambda other: self._of_host(inventory, other)),
+        }
+
+    def _of_host(self, inventory: Inventory, name: str) -> Mapping[str, Any]:
+        other = Variables(inventory, name, inventory.hosts[name].variables, self._extra)
+        return _Lazy({**other.table, **other._magic()}, other._lookup)
+
+
+class _Lazy(Mapping[str, Any]):
+    def __init__(self, keys: Mapping[str, Any], compute: Callable[[str], Any]) -> None:
+        self._keys, self._compute = keys, compute
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self._keys:
+            raise KeyError(key)
+        return self._compute(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+
+class _Unusable(StrictUndefined):
+    """A value that could not be evaluated. It is an error only if something uses it."""
+
+    __slots__ = ("finding",)
+    finding: Finding
+
+    @classmethod
+    def because(cls, error: BadInput, _unrendered: Any = None) -> _Unusable:
+        unusable = cls(exc=lambda _: error)  # type: ignore[arg-type]
+        unusable.finding = error.findings[0]
+        return unusable
+
+
+class _SpeltFloat(float):
+    spelling: str
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
+class _SpeltInt(int):
+    spelling: str
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
+def _spelt(value: Any, spelling: str | None) -> Any:
+    """So that `v{{ version }}` with `version: 1.10` is not v1.1."""
+    if isinstance(value, Table):
+        value.update({key: _spelt(item, value.spellings.get(key)) for key, item in value.items()})
+    elif isinstance(value, Items):
+        value[:] = [_spelt(item, value.spellings.get(index)) for index, item in enumerate(value)]
+    elif spelling and type(value) in (int, float) and spelling != str(value):
+        value = _SpeltInt(value) if isinstance(value, int) else _SpeltFloat(value)
+        value.spelling = spelling
+    return value
+
+
+def _located(value: Any, origin: Origin, spelling: str | None = None) -> tuple[Any, str | None]:
+    """What an expression gave, as plain values with origins. Raises if any part is undefined."""
+    if isinstance(value, Undefined):
+        value._fail_with_undefined_error()
+    if isinstance(value, _SpeltInt | _SpeltFloat):
+        return (int(value) if isinstance(value, int) else float(value)), value.spelling
+    if isinstance(value, Mapping):
+        source = value if isinstance(value, Table) else Table(origin)
+        table = Table(source.origin)
+        for key, item in value.items():
+            plain, spelt = _located(item, source.origin_of(key), source.spellings.get(key))
+            table.put(str(key), plain, source.origin_of(key), spelt)
+        return table, None
+    if isinstance(value, list | tuple | range | Iterator):
+        listed = value if isinstance(value, Items) else Items(origin)
+        items = Items(listed.origin)
+        for index, item in enumerate(value):
+            plain, spelt = _located(item, listed.origin_of(index), listed.spellings.get(index))
+            items.add(plain, listed.origin_of(index), spelt)
+        return items, None
+    return (Unsafe(value), None) if isinstance(value, str) else (value, spelling)
+
+
+@functools.lru_cache(maxsize=4096)
+def _compile(text: str) -> tuple[frozenset[str], Callable[[dict[str, Any]], Any], str]:
+    """The names that it uses, how to evaluate it, and the expression if it is only one, which keeps its type."""
+    names = frozenset(meta.find_undeclared_variables(_jinja().parse(text)))
+    if (whole := _ONE_EXPRESSION.fullmatch(text)) and not {whole[1][:1], whole[1][-1:]} & {"-", "+"}:
+        return names, _jinja().compile_expression(whole[1], undefined_to_none=False), whole[1].strip()
+    return names, _jinja().from_string(text).render, ""
+
+
+def _default(value: Any, *arguments: Any, **options: Any) -> Any:
+    # A vaulted or broken variable is defined, so a default must not stand in for it.
+    if isinstance(value, _Unusable) and value.finding.code != "undefined-variable":
+        return value
+    return do_default(value, *arguments, **options)
+
+
+def _env_lookup(kind: str, name: str, default: str = "") -> str:
+    if kind not in ("env", "ansible.builtin.env"):
+        raise ValueError(f"the only lookup is 'env', not {kind!r}")
+    return os.environ.get(name, default)
+
+
+@functools.cache
+def _jinja() -> ImmutableSandboxedEnvironment:
+    environment = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
+    environment.globals["lookup"] = _env_lookup
+    environment.filters.update(
+        default=_default,
+        d=_default,
+        bool=lambda value: str(value).lower() in ("true", "yes", "on", "1"),
+        to_json=lambda value: json.dumps(_located(value, Origin())[0]),
+    )
+    return environment

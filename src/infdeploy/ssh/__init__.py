@@ -1,0 +1,1 @@
+"""Fabric connections, and the one channel to each host."""

@@ -1,0 +1,177 @@
+"""Opens Fabric connections. Fabric's own defaults check no host key, so every hop is set up here."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import shlex
+import socket
+import subprocess
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import fabric
+import paramiko
+
+from infdeploy.project.secrets import Password
+from infdeploy.ssh.authentication import Credentials
+from infdeploy.ssh.errors import HostFailure
+from infdeploy.ssh.known_hosts import Entry, KnownHosts
+from infdeploy.ssh.target import Target
+
+_KEEPALIVE_SECONDS = 30
+_CHANNEL_TIMEOUT = 60
+_HANDSHAKE_ATTEMPTS = 3
+# sshd starts to drop connections at ten handshakes.
+_HANDSHAKES_PER_SERVER = 8
+_CERTIFICATE = "-cert-v01@openssh.com"
+
+# Failures reach the user as findings; Paramiko would print their tracebacks too.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
+
+
+class Connector:
+    def __init__(self, accept_new_host_keys: bool) -> None:
+        self._known_hosts = KnownHosts(accept_new_host_keys)
+        self._config = fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True)
+        self._jumps: dict[Target, fabric.Connection | HostFailure] = {}
+        self._jump_locks: defaultdict[Target, threading.Lock] = defaultdict(threading.Lock)
+        self._handshakes: defaultdict[Any, threading.Semaphore] = defaultdict(
+            lambda: threading.Semaphore(_HANDSHAKES_PER_SERVER)
+        )
+        self._opened = contextlib.ExitStack()
+
+    def run(self, target: Target, password: Password, argv: Sequence[str]) -> paramiko.Channel:
+        """Connects, and starts a program on the connection's one channel."""
+        transport = self._connect(target, password).transport
+        # Paramiko would wait without end for a server that never confirms the command.
+        watchdog = threading.Timer(_CHANNEL_TIMEOUT, transport.close)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            channel: paramiko.Channel = transport.open_session()
+            channel.exec_command(shlex.join(argv))
+        except (paramiko.SSHException, EOFError, OSError) as error:
+            raise _unreachable(target, f"it would not run a command: {error}") from None
+        finally:
+            watchdog.cancel()
+        return channel
+
+    def _connect(self, target: Target, password: Password) -> fabric.Connection:
+        for attempt in range(1, _HANDSHAKE_ATTEMPTS + 1):
+            began = time.monotonic()
+            with self._handshakes[target.hostname, target.port, target.proxy_command]:
+                stream = self._stream(target)
+                try:
+                    return self._handshake(target, password, stream)
+                except (paramiko.SSHException, EOFError, OSError) as error:
+                    problem = str(error) or "the connection was closed"
+            # A server that drops us may be busy; one that stays silent has had its time.
+            if time.monotonic() - began >= target.connect_timeout:
+                break
+            time.sleep(0.3 * attempt * (attempt < _HANDSHAKE_ATTEMPTS))
+        raise _unreachable(target, f"the SSH handshake failed: {problem}")
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def _handshake(self, target: Target, password: Password, stream: Any) -> fabric.Connection:
+        entries = self._known_hosts.entries(target)
+        connection = fabric.Connection(
+            "host",
+            user=target.user,
+            port=target.port,
+            config=self._config,
+            connect_timeout=target.connect_timeout,
+            connect_kwargs={
+                "sock": stream,
+                "auth_strategy": Credentials(target, password),
+                "banner_timeout": target.connect_timeout,
+                "channel_timeout": _CHANNEL_TIMEOUT,
+                "transport_factory": lambda *arguments, **options: _Transport(entries, *arguments, **options),
+            },
+        )
+        # Set afterwards, as Fabric would look in it for a user and a port.
+        connection.host = target.hostname
+        connection.client.set_missing_host_key_policy(_Policy(self._known_hosts, target, entries))
+        try:
+            connection.open()
+        except BaseException:
+            connection.client.close()
+            stream.close()
+            raise
+        connection.transport.set_keepalive(_KEEPALIVE_SECONDS)
+        self._opened.callback(connection.close)
+        return connection
+
+    def _stream(self, target: Target) -> Any:
+        address = (target.hostname, target.port)
+        try:
+            if target.jump:
+                transport = self._jump(target.jump).transport
+                return transport.open_channel("direct-tcpip", address, ("127.0.0.1", 0), timeout=target.connect_timeout)
+            if target.proxy_command:
+                return self._proxy(target.proxy_command)
+            stream = socket.create_connection(address, target.connect_timeout)
+        except (OSError, UnicodeError, EOFError, paramiko.SSHException) as error:
+            raise _unreachable(target, getattr(error, "strerror", None) or str(error)) from None
+        # Without this, small messages wait some 40 ms for each other.
+        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return stream
+
+    def _jump(self, jump: Target) -> fabric.Connection:
+        with self._jump_locks[jump]:
+            if jump not in self._jumps:
+                try:
+                    self._jumps[jump] = self._connect(jump, Password())
+                except HostFailure as error:
+                    message = f"at the jump host {jump.hostname}, {error.message}"
+                    self._jumps[jump] = HostFailure(error.code, message, error.fix, error.log)
+        if isinstance(found := self._jumps[jump], HostFailure):
+            raise found
+        return found
+
+    def _proxy(self, command: str) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            process = subprocess.Popen(["sh", "-c", f"exec {command}"], stdin=theirs.fileno(), stdout=theirs.fileno())
+        self._opened.callback(process.wait, 10)
+        self._opened.callback(process.kill)
+        return ours
+
+
+class _Transport(paramiko.Transport):
+    """Asks first for a kind of key that we know for this host, or a known host would seem to have changed."""
+
+    def __init__(self, entries: list[Entry], *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._known_types = {entry.key_type for entry in entries if entry.marker is None}
+        self._has_authority = any(entry.marker == "@cert-authority" for entry in entries)
+
+    @property
+    def preferred_keys(self) -> tuple[str, ...]:
+        def rank(algorithm: str) -> int:
+            if algorithm.endswith(_CERTIFICATE):
+                return 0 if self._has_authority else 3
+            return 1 if ("ssh-rsa" if algorithm.startswith("rsa-") else algorithm) in self._known_types else 2
+
+        return tuple(sorted(super().preferred_keys, key=rank))
+
+
+class _Policy(paramiko.MissingHostKeyPolicy):
+    """Paramiko is given no keys, so it asks here about every one."""
+
+    def __init__(self, known_hosts: KnownHosts, target: Target, entries: list[Entry]) -> None:
+        self._known_hosts, self._target, self._entries = known_hosts, target, entries
+
+    def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
+        certificate = key.public_blob.key_blob if key.public_blob else None
+        self._known_hosts.verify(self._target, self._entries, key.get_name(), key.asbytes(), certificate)
+
+
+def _unreachable(target: Target, problem: str) -> HostFailure:
+    fix = "check that the host is up, or go on without it with --skip-unreachable"
+    return HostFailure("unreachable", f"cannot reach {target.hostname} port {target.port}: {problem}", fix)
