@@ -32,6 +32,27 @@ def flag_key(flag: str) -> str:
 
 
 @dataclass(frozen=True)
+class Requirements:
+    """What a template asks of each host that a replica is placed on. None asks nothing."""
+
+    gpus: int | None = None
+    # Of each GPU, as it is sold.
+    gpu_size_gb: float | None = None
+    # Free over all of the replica's GPUs, each of which has to bring its even part.
+    free_gpu_memory_gb: float | None = None
+    compute_capability: float | None = None
+    driver_version: str | None = None
+    cuda_version: str | None = None
+    nvlink: bool = False
+    cpus: float | None = None
+    ram_gb: float | None = None
+    disk_gb: float | None = None
+    # Paths that have to exist on the host, and hub repositories to stage besides the model.
+    paths: tuple[str, ...] = ()
+    repositories: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Template:
     origin: Origin
     engine: str
@@ -45,6 +66,7 @@ class Template:
     image_tag: str | None = None
     port: int | None = None
     gpu_types: tuple[str, ...] = ()
+    requirements: Requirements = Requirements()
     readiness: Mapping[str, Any] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
     title: str = ""
