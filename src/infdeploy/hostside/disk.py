@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
 import stat
@@ -11,6 +12,8 @@ from typing import Any, NamedTuple
 
 from . import accounts
 from .calls import HostError
+
+OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
 class File(NamedTuple):
