@@ -1,0 +1,46 @@
+"""The size of a token in the KV cache, which is the same for every engine."""
+
+from __future__ import annotations
+
+from infdeploy.sizing.flags import CannotSize
+from infdeploy.sizing.launch import Launch
+from infdeploy.sizing.layers import Attention, Layers
+from infdeploy.sizing.model import Model
+
+_SIXTEEN_BITS = ("float16", "bfloat16", "bf16", "half")
+# With its scales and its RoPE part, which stays in 16 bits.
+_SPARSE_LATENT_FP8_BYTES = 656
+
+
+def compute_width(launch: Launch) -> int:
+    """Left to themselves, both engines run a float32 checkpoint in 16 bits."""
+    return 4 if launch.dtype in ("float32", "float") else 2
+
+
+def element_bytes(model: Model, launch: Launch) -> float:
+    dtype = model.checkpoint_kv_dtype if launch.kv_dtype == "auto" else launch.kv_dtype
+    if dtype is None:
+        return compute_width(launch)
+    if dtype in _SIXTEEN_BITS:
+        return 2
+    if dtype.startswith(("fp8", "int8", "mxfp8")):
+        return 1
+    if dtype.startswith(("nvfp4", "fp4", "int4", "mxfp4")):
+        # A one-byte scale for each 16.
+        return 0.5625
+    raise CannotSize(f'the size of a "{dtype}" KV cache is not known')
+
+
+def token_bytes(group: Attention, layers: Layers, model: Model, launch: Launch) -> float:
+    """For one layer on one GPU. A head is never split, so past one head for each GPU, more GPUs save nothing."""
+    element = element_bytes(model, launch)
+    size = max(group.kv_heads // launch.attention_parallel, 1) * group.width * element
+    if layers.is_latent and layers.index_bytes and element == 1:
+        size = _SPARSE_LATENT_FP8_BYTES
+    return (size + layers.index_bytes) / launch.context_parallel
+
+
+def stage_share(model: Model, launch: Launch) -> float:
+    """The share of the layers on the fullest pipeline stage."""
+    layers = model.config.layers
+    return -(-layers // launch.pipeline_parallel) / layers

@@ -1,0 +1,86 @@
+"""The GPUs that can be named without having one."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+
+MIB, GIB = 1 << 20, 1 << 30
+# nvidia-smi's total includes what the driver keeps: 81559 MiB on an H100, of which engines see 79.19 GiB.
+_DRIVER_RESERVE_MIB = 470
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str | None
+    # As nvidia-smi reports it; for unified memory, the machine's.
+    total_mib: int | None
+    compute_capability: float | None
+    unified: bool = False
+
+    @property
+    def usable_bytes(self) -> int:
+        return max((self.total_mib or 0) - (0 if self.unified else _DRIVER_RESERVE_MIB), 0) * MIB
+
+    def __str__(self) -> str:
+        return self.name or "the GPU"
+
+
+# A name without a size means the first card that has it.
+KNOWN_CARDS = (
+    Card("T4", 15360, 7.5),
+    Card("V100 32GB", 32768, 7.0),
+    Card("V100 16GB", 16384, 7.0),
+    Card("A10", 23028, 8.6),
+    Card("A10G", 23028, 8.6),
+    Card("A30", 24576, 8.0),
+    Card("A40", 46068, 8.6),
+    Card("A100 80GB", 81920, 8.0),
+    Card("A100 40GB", 40960, 8.0),
+    Card("L4", 23034, 8.9),
+    Card("L40S", 46068, 8.9),
+    Card("L40", 46068, 8.9),
+    Card("H100", 81559, 9.0),
+    Card("H100 NVL", 95830, 9.0),
+    Card("H800", 81559, 9.0),
+    Card("H20", 97871, 9.0),
+    Card("H200", 143771, 9.0),
+    Card("GH200", 97871, 9.0),
+    Card("B200", 183359, 10.0),
+    Card("GB200", 189471, 10.0),
+    Card("B300", 275040, 10.3),
+    Card("GB10", 122570, 12.1, unified=True),
+    Card("RTX 3090", 24576, 8.6),
+    Card("RTX 4080", 16376, 8.9),
+    Card("RTX 4090", 24564, 8.9),
+    Card("RTX 5080", 16303, 12.0),
+    Card("RTX 5090", 32607, 12.0),
+    Card("RTX A5000", 24564, 8.6),
+    Card("RTX A6000", 49140, 8.6),
+    Card("RTX 6000 Ada", 49140, 8.9),
+    Card("RTX PRO 6000", 97887, 12.0),
+)
+_OTHER_NAMES = {"spark": "gb10"}
+_SIZE = re.compile(r"(?<![a-z\d])(\d{1,4}) ?gi?b?\b")
+
+
+def card_for(gpu_type: str, memory_gb: float | None = None) -> Card | None:
+    """`h100`, `a100-40gb`, `rtx6000-pro` or nvidia-smi's name. An unknown type needs `memory_gb`."""
+    stated = _SIZE.search(gpu_type.lower().replace("_", " "))
+    memory_gb = memory_gb or (int(stated[1]) if stated else None)
+    words = _words(gpu_type)
+    matches = [card for card in KNOWN_CARDS if _words(str(card)) <= words]
+    matches.sort(key=lambda card: -len(_words(str(card))))
+    if not memory_gb:
+        return matches[0] if matches else None
+    # Sizes on the box are loose: a "48 GB" L40S has 45 GiB.
+    for card in matches:
+        if abs((card.total_mib or 0) / 1024 / memory_gb - 1) < 0.08:
+            return card
+    family = matches[0] if matches else Card(gpu_type, None, None)
+    return replace(family, name=gpu_type, total_mib=round(memory_gb * 1024))
+
+
+def _words(name: str) -> set[str]:
+    text = re.sub(r"rtx|geforce", " ", _SIZE.sub(" ", name.lower().replace("_", " ")))
+    return {_OTHER_NAMES.get(word, word) for word in re.findall(r"\b[a-z]{1,2}\d+[a-z]?\b|[a-z]+|\d+", text)}

@@ -1,0 +1,123 @@
+"""How SGLang divides a GPU's memory."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from infdeploy.sizing.cache import stage_share, token_bytes
+from infdeploy.sizing.cards import GIB, MIB, Card
+from infdeploy.sizing.config import Config
+from infdeploy.sizing.flags import Flags
+from infdeploy.sizing.launch import Budget, ContextLimit, Launch, rope_scaling
+from infdeploy.sizing.model import Model
+
+# The fraction applies to what is free before the weights load: the card less CUDA's context and NCCL's buffers.
+_CONTEXT_GIB, _PEERS_GIB = 0.5, 1.0
+_WINDOW_RATIO = 0.8
+_STATE_TO_KV_RATIO = 0.9
+_LENGTH_KEYS = ("max_sequence_length", "seq_length", "max_seq_len", "model_max_length", "max_position_embeddings")
+_UNMODELLED = (
+    r"config|offload-group-size|kt-.*|paged-experts-.*|.*dwdp-size|ple-offload-.*|(hi-)?engram-config|torchao-config"
+    r"|enable-hisparse|language(-model)?-only|encoder-only|attn-cp-size|enable-kv-cache-sharding|modelopt-quant"
+    r"|prefill-only-disable-kv-cache"
+)
+
+
+class Sglang:
+    title: ClassVar[str] = "SGLang"
+    flag_names: ClassVar[dict[str, str]] = {
+        "tp": "--tp-size",
+        "pp": "--pp-size",
+        "context": "--context-length",
+        "fraction": "--mem-fraction-static",
+        "kv_dtype": "--kv-cache-dtype",
+        "overrides": "--json-model-override-args",
+    }
+    fp8_cache: ClassVar[str] = "fp8_e4m3"
+    long_context_variable: ClassVar[str] = "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"
+    # It starts with any cache at all, and turns away the requests that are longer.
+    needs_room_for_full_request: ClassVar[bool] = False
+
+    def read_launch(self, flags: Flags) -> Launch:
+        groups = flags.count("attn-dp-size", "attention-data-parallel-size")
+        if not groups and flags.has("enable-dp-attention"):
+            groups = flags.count("dp-size", "data-parallel-size", "dp")
+        return Launch(
+            tensor_parallel=flags.count("tp-size", "tensor-parallel-size", "tp") or 1,
+            pipeline_parallel=flags.count("pp-size", "pipeline-parallel-size", "pp") or 1,
+            attention_groups=groups or 1,
+            context_parallel=flags.count("dcp-size", "decode-context-parallel-size") or 1,
+            context=flags.count("context-length"),
+            memory_fraction=flags.number("mem-fraction-static"),
+            dtype=flags.text("dtype") or "auto",
+            kv_dtype=flags.text("kv-cache-dtype") or "auto",
+            quantization=flags.text("quantization"),
+            most_kv_tokens=flags.count("max-total-tokens"),
+            offloaded_bytes=max(flags.number("cpu-offload-gb") or 0, 0) * GIB,
+            batch_tokens=flags.count("chunked-prefill-size"),
+            batch_requests=flags.count("cuda-graph-max-bs", "cuda-graph-max-bs-decode"),
+            uses_graphs=not flags.has("disable-cuda-graph"),
+            trims_windows=not flags.has("disable-hybrid-swa-memory"),
+            window_ratio=flags.number("swa-full-tokens-ratio"),
+            pooling=flags.has("is-embedding"),
+            speculates=flags.has("speculative-algorithm", "speculative-algo"),
+            config_overrides=flags.mapping("json-model-override-args"),
+            unmodelled=tuple(flags.matching(_UNMODELLED)),
+        )
+
+    def budget(self, model: Model, launch: Launch, card: Card) -> Budget:
+        total = card.usable_bytes
+        fraction = launch.memory_fraction or max(round(1 - _reserve_mib(model, launch, card) * MIB / total, 3), 0.01)
+        taken = (_CONTEXT_GIB + _PEERS_GIB * (launch.tensor_parallel > 1)) * GIB
+        # The default reserve changes between releases, so without a fraction half of it may turn out to be free.
+        least = 0 if launch.memory_fraction else -total * (1 - fraction) / 2
+        return Budget(fraction, total * fraction, taken * fraction, least)
+
+    def context_limit(self, config: Config) -> ContextLimit | None:
+        base = config.optional(*_LENGTH_KEYS)
+        if base is None:
+            return None
+        kind, factor, original = rope_scaling(config)
+        limit = base if original or kind == "llama3" else int(base * factor)
+        return ContextLimit(limit, limit, max(limit, int((original or 0) * factor)) if "yarn" in kind else limit)
+
+    def dtype_problem(self, config: Config, launch: Launch, card: Card) -> tuple[str, str] | None:
+        # Between 7.5 and 8.0 it turns to float16 by itself.
+        if (card.compute_capability or 8) < 7.5:
+            return f"SGLang needs compute capability 7.5, and {card} has {card.compute_capability}", "use a newer GPU"
+        return None
+
+    def request_bytes(self, model: Model, launch: Launch, card: Card, context: int) -> float:
+        layers = model.layers
+        if layers is None:
+            return 0
+        # Windowed layers have a pool of their own, with a fixed share of the other layers' tokens.
+        is_split = launch.trims_windows and len(layers.attention) > 1
+        ratio = max(launch.window_ratio or _WINDOW_RATIO, 0) if is_split else 1
+        per_token = sum(
+            group.count * token_bytes(group, layers, model, launch) * (ratio if group.window else 1)
+            for group in layers.attention
+        )
+        with_states = 1 + _STATE_TO_KV_RATIO if layers.state_bytes else 1
+        return context * per_token * with_states * stage_share(model, launch)
+
+
+def _reserve_mib(model: Model, launch: Launch, card: Card) -> float:
+    """What SGLang keeps back for activations and CUDA graphs when it is given no fraction."""
+    gib, is_wide = card.usable_bytes / GIB, launch.tensor_parallel >= 4
+    if gib < 20:
+        chunk, graph_batch = 2048, 8
+    elif gib < 60:
+        chunk, graph_batch = 4096, 160 if is_wide else 128
+    elif gib < 160:
+        chunk, graph_batch = 8192, 512 if is_wide else 256
+    else:
+        chunk, graph_batch = 16384, 512
+    chunk, graph_batch = launch.batch_tokens or chunk, launch.batch_requests or graph_batch
+    reserve = 512 + 1.5 * max(chunk, 2048) + 128 * launch.tensor_parallel * launch.pipeline_parallel
+    if launch.uses_graphs:
+        prefill_graphs = 1536 if model.config.has_latent_attention else 400
+        reserve += 2 * graph_batch + prefill_graphs
+    if launch.attention_groups > 1:
+        reserve += graph_batch * launch.attention_groups * (4.5 if graph_batch > 300 else 3)
+    return max(reserve, 10240) if gib > 60 else reserve
