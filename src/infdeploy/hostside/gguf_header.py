@@ -6,7 +6,7 @@ import math
 import struct
 from typing import Any, Callable
 
-from infdeploy.hostside.calls import Json
+from .calls import Json
 
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9

@@ -12,8 +12,8 @@ import os
 import re
 from typing import Any, Callable, Mapping, Protocol
 
-from infdeploy.hostside.calls import HostError, Json
-from infdeploy.hostside.gguf_header import read_gguf_config
+from .calls import HostError, Json
+from .gguf_header import read_gguf_config
 
 _LONGEST_JSON = 1 << 27
 _MOST_ITEMS = 256
