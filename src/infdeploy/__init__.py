@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from infdeploy.findings import InfdeployError as InfdeployError
     from infdeploy.operations.converge import plan as plan
     from infdeploy.operations.converge import up as up
+    from infdeploy.operations.fit import FitReport as FitReport
+    from infdeploy.operations.fit import fit as fit
     from infdeploy.operations.lifecycle import down as down
     from infdeploy.operations.lifecycle import logs as logs
     from infdeploy.operations.lifecycle import restart as restart
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "findings": ("BadInput", "Finding", "InfdeployError"),
     "operations.converge": ("plan", "up"),
+    "operations.fit": ("FitReport", "fit"),
     "operations.lifecycle": ("down", "logs", "restart"),
     "operations.offline": ("list_inventory", "render", "validate"),
     "operations.reports": ("Event", "LogLine", "Replica", "Report"),

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import infdeploy
-from infdeploy.cli import options, views
+from infdeploy.cli import fit, options, views
 from infdeploy.cli.options import with_shared_options
 from infdeploy.cli.running import Output
 from infdeploy.findings import BadInput, Findings, bad_input
@@ -101,6 +101,9 @@ def list_inventory(
         return error.exit_code
     print(json.dumps(listing, indent=4, sort_keys=True, ensure_ascii=False))
     return replace(output, as_json=False).run(lambda _: Report(tuple(findings)), views.nothing, True)
+
+
+app.command()(fit.fit)
 
 
 @app.command()

@@ -59,6 +59,10 @@ class Estimate:
         return None if self.requests is None or self.context is None else round(self.requests * self.context)
 
     @property
+    def starts(self) -> bool:
+        return self.room > self.needed and self.pool >= self.needed
+
+    @property
     def is_comfortable(self) -> bool:
         return self.least_room > self.needed and (self.requests is None or self.requests >= 1)
 
@@ -83,8 +87,8 @@ def estimate(setup: Setup) -> Estimate:
     if request and rules.needs_room_for_full_request and not launch.context_adapts:
         needed = request
         # How layers of several kinds share the pool has changed from release to release.
-        is_plain = model.layers and not model.layers.state_bytes and not any(g.window for g in model.layers.attention)
-        least_needed = needed if is_plain else 0.7 * needed
+        is_mixed = model.layers and (model.layers.state_bytes or len(model.layers.attention) > 1)
+        least_needed = 0.7 * needed if is_mixed else needed
     return Estimate(
         weights=weights,
         budget=budget,

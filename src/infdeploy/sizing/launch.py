@@ -41,9 +41,13 @@ class Launch:
     window_ratio: float | None = None
     pooling: bool = False
     speculates: bool = False
+    # Whether encoders of images or sound may be left unloaded.
+    drops_encoders: bool = False
     config_overrides: dict[str, Any] = field(default_factory=dict)
     # Flags that may save memory in ways that are not modelled. With one, no shortage is certain.
     unmodelled: tuple[str, ...] = ()
+    # Why the engine may need more than is estimated.
+    caveat: str | None = None
 
     @property
     def attention_parallel(self) -> int:

@@ -54,7 +54,8 @@ def read_layers(config: Config) -> Layers:
     if is_encoder(config):
         return Layers(())
     for key, value in config.text.items():
-        if value and _OTHER_LAYOUT.match(key):
+        is_all_full = key == "attn_type_list" and isinstance(value, list) and all(kind == 1 for kind in value)
+        if value and _OTHER_LAYOUT.match(key) and not is_all_full:
             raise CannotSize(f"the cache of {config.architecture} is laid out by {key}, which is not modelled")
     window = None if config.text.get("use_sliding_window") is False else config.optional("sliding_window")
     window = window or config.optional("attention_chunk_size")

@@ -6,7 +6,7 @@ import bisect
 from collections.abc import Iterator
 from dataclasses import replace
 
-from infdeploy.sizing.cards import card_for
+from infdeploy.sizing.cards import Card, card_for
 from infdeploy.sizing.estimate import Setup, estimate
 from infdeploy.sizing.refusals import divides_heads
 
@@ -21,6 +21,10 @@ def remedies(setup: Setup) -> str:
     if not found:
         return "use a quantized checkpoint, or more or larger GPUs"
     return "it would fit with " + ", or ".join(found)
+
+
+def larger_cards(than: Card) -> list[Card]:
+    return [card for card in map(card_for, _LARGER_CARDS) if card and card.usable_bytes > than.usable_bytes]
 
 
 def _fits(setup: Setup) -> bool:
@@ -66,7 +70,7 @@ def _more_gpus(setup: Setup) -> Iterator[str]:
 
 
 def _larger_card(setup: Setup) -> Iterator[str]:
-    for card in filter(None, map(card_for, _LARGER_CARDS)):
-        if card.usable_bytes > setup.card.usable_bytes and _fits(replace(setup, card=card)):
+    for card in larger_cards(setup.card):
+        if _fits(replace(setup, card=card)):
             yield f"a larger GPU ({card})"
             return

@@ -15,10 +15,17 @@ from infdeploy.sizing.model import Model
 _CONTEXT_GIB, _PEERS_GIB = 0.5, 1.0
 _WINDOW_RATIO = 0.8
 _STATE_TO_KV_RATIO = 0.9
-_LENGTH_KEYS = ("max_sequence_length", "seq_length", "max_seq_len", "model_max_length", "max_position_embeddings")
+_LENGTH_KEYS = (
+    "max_sequence_length",
+    "seq_length",
+    "max_seq_len",
+    "model_max_length",
+    "max_position_embeddings",
+    "n_positions",
+)
 _UNMODELLED = (
     r"config|offload-group-size|kt-.*|paged-experts-.*|.*dwdp-size|ple-offload-.*|(hi-)?engram-config|torchao-config"
-    r"|enable-hisparse|language(-model)?-only|encoder-only|attn-cp-size|enable-kv-cache-sharding|modelopt-quant"
+    r"|enable-hisparse|encoder-only|attn-cp-size|enable-kv-cache-sharding|modelopt-quant"
     r"|prefill-only-disable-kv-cache"
 )
 
@@ -61,6 +68,7 @@ class Sglang:
             window_ratio=flags.number("swa-full-tokens-ratio"),
             pooling=flags.has("is-embedding"),
             speculates=flags.has("speculative-algorithm", "speculative-algo"),
+            drops_encoders=flags.has("language-only", "language-model-only"),
             config_overrides=flags.mapping("json-model-override-args"),
             unmodelled=tuple(flags.matching(_UNMODELLED)),
         )

@@ -76,7 +76,7 @@ def gib(size: float) -> float:
 
 def _judge(setup: Setup) -> Fit:
     sized = estimate(setup)
-    is_settled = sized.request is not None and sized.room > sized.needed and not _hides_flags(setup)
+    is_settled = sized.request is not None and sized.starts and not _hides_flags(setup) and not setup.launch.caveat
     return Fit(
         fits=True if is_settled else None,
         weights_gib=gib(sized.weights.expected),
@@ -101,9 +101,11 @@ def _memory_findings(setup: Setup, sized: Estimate) -> Iterator[Finding]:
         yield _unchecked(
             doubt + (f", and without that {_shortage(setup, sized)}" if sized.room <= sized.needed else "")
         )
-    elif sized.least_room <= sized.needed:
-        verdict = "probably does not fit" if sized.room <= sized.needed else "only just fits"
+    elif sized.least_room <= sized.needed or sized.pool < sized.needed:
+        verdict = "probably does not fit" if not sized.starts else "only just fits"
         yield Finding("warning", "tight-fit", f"the model {verdict}: {_shortage(setup, sized)}", remedies(setup))
+    elif launch.caveat:
+        yield _unchecked(launch.caveat)
     elif sized.request is None:
         yield _unchecked(f"the weights fit, but {sized.why_unsized}")
     elif sized.requests is not None and sized.requests < 1 and not launch.context_adapts:

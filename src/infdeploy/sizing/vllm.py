@@ -15,6 +15,7 @@ from infdeploy.sizing.model import Model
 
 NEWEST = (0, 35)
 LEAN_SAMPLER_SINCE = (0, 17)
+_V1_SINCE = (0, 8)
 _FRACTION_092_SINCE = (0, 20)
 _COUNTS_GRAPHS_SINCE = (0, 21)
 _WHOLE_CARD_SINCE = (0, 34)
@@ -25,7 +26,7 @@ _LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_le
 _NO_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4")
 _UNMODELLED = (
     r"config|hf-config-path|offload-(group-size|params)|num-gpu-blocks-override|quantization-config|engram-config"
-    r"|language-model-only|disable-sliding-window|prefill-context-parallel-size|kv-cache-dtype-skip-layers"
+    r"|disable-sliding-window|prefill-context-parallel-size|kv-cache-dtype-skip-layers"
 )
 
 
@@ -34,11 +35,11 @@ class Tuning:
     """Every constant that is fitted to logged start-ups. benchmarks/fit_error.py derives them."""
 
     # At the peak of a profiling run, for each logit: one for each request of a batch and word of the vocabulary.
-    logit_bytes: float = 15.3
-    old_logit_bytes: float = 38.5
+    logit_bytes: float = 15.66
+    old_logit_bytes: float = 38.7
     # Outside PyTorch's allocator: with one GPU, and what tensor parallelism adds.
     runtime_gib: float = 0.25
-    peers_gib: float = 1.84
+    peers_gib: float = 1.85
     old_peers_gib: float = 0.3
 
 
@@ -86,6 +87,8 @@ class Vllm:
             trims_windows=not flags.has("disable-hybrid-kv-cache-manager"),
             pooling=task not in ("auto", "generate") or flags.text("convert") in ("embed", "classify"),
             speculates=flags.has("speculative-config", "sc", "spec-model", "speculative-model"),
+            drops_encoders=flags.has("language-model-only", "limit-mm-per-prompt"),
+            caveat=None if self.version >= _V1_SINCE else "vLLM before 0.8 reserves memory in another way",
             config_overrides=overrides,
             unmodelled=tuple(flags.matching(_UNMODELLED)),
             measures_after_warmup=not flags.has("disable-extensible-kv-cache", "no-enable-extensible-kv-cache"),

@@ -41,6 +41,8 @@ def weights_per_gpu(model: Model, launch: Launch) -> Weights:
         if quantized is None:
             doubt = f"what --quantization {method} saves is not known"
         body *= (quantized or width) / width
+    elif "fp4" in str(launch.quantization) and model.config.table("quantization_config").get("quant_method") == "fp8":
+        doubt = f"what --quantization {launch.quantization} saves on FP8 weights is not known"
 
     # Routed experts spread over every GPU. The rest is copied for each data-parallel rank.
     share = model.expert_share
@@ -49,11 +51,18 @@ def weights_per_gpu(model: Model, launch: Launch) -> Weights:
     stages = launch.pipeline_parallel
     expected = (body * stage_share(model, launch) + (embeddings if stages == 1 else embedding)) * split
 
-    # A tied output matrix is sometimes stored twice, and encoders of images or sound can be left out.
+    # A tied output matrix is sometimes stored twice.
     certain = body + embeddings - (embedding if model.ties_embeddings else 0)
-    certain *= 0.9 if quantizes else 0.96 if model.is_multimodal else 0.99
+    certain *= _certain_share(model, launch) * (0.9 if quantizes else 1)
     least = certain * (share / spread + (1 - share) / launch.tensor_parallel) / stages
     # Kernels pad and repack quantized weights.
     most = expected * (1.01 if model.stored_width and not quantizes else 1.06)
     expected, least, most = (max(size - launch.offloaded_bytes, 0) for size in (expected, least, most))
     return Weights(expected, min(least, expected), most, doubt)
+
+
+def _certain_share(model: Model, launch: Launch) -> float:
+    """Checkpoints hold what is not always loaded: encoders, and prediction layers that the config does not count."""
+    if model.is_multimodal:
+        return 0.7 if launch.drops_encoders else 0.96
+    return 0.97 if model.expert_share else 0.99
