@@ -121,7 +121,8 @@ def _describe(config: dict[str, Any], checkpoint: dict[str, float]) -> dict[str,
 
 def tune(starts: Iterable[Start]) -> Tuning:
     """Each constant is the median over models of each model's median, so that no model counts for more."""
-    usable = [one for one in starts if one.row["activation_gib"] and not one.is_v0 and one.row["pp"] == "1"]
+    logged = (one for one in starts if one.row["activation_gib"] and one.row["non_torch_gib"])
+    usable = [one for one in logged if not one.is_v0 and one.row["pp"] == "1"]
     lean = [one for one in usable if one.release >= LEAN_SAMPLER_SINCE]
     old = [one for one in usable if one.release < LEAN_SAMPLER_SINCE]
 
