@@ -1,9 +1,12 @@
+import contextlib
 import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.lab import Host, Lab, why_unavailable
+from tests.support import Project
 
 
 # First, so that `-m "not lab"` sees the marker.
@@ -31,3 +34,32 @@ def hosts(lab):
     yield list(hosts)
     with ThreadPoolExecutor() as pool:
         list(pool.map(Host.reset, hosts))
+
+
+@pytest.fixture
+def project(tmp_path, lab, hosts):
+    """A project for the lab, with one host in its inventory."""
+    project = Project(tmp_path, lab)
+    project.inventory(hosts[:1])
+    return project
+
+
+@pytest.fixture
+def offline(tmp_path, monkeypatch):
+    """A project that is never deployed. It is the current folder, for the Python API."""
+    monkeypatch.chdir(tmp_path)
+    project = Project(tmp_path)
+    project.inventory({"gpu1": None})
+    return project
+
+
+@pytest.fixture
+def local(offline):
+    """A project that deploys to this machine under supervisor. Whatever it started is stopped afterwards."""
+    root = offline.folder / "state"
+    offline.inventory(
+        {"localhost": None}, ansible_connection="local", infdeploy_runtime="supervisor", infdeploy_root=str(root)
+    )
+    yield offline
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        os.kill(int((root / "supervisor/supervisord.pid").read_text()), signal.SIGTERM)
