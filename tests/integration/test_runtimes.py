@@ -49,6 +49,7 @@ def test_a_replica_from_creation_to_removal(project, lab, hosts, kind):
     project.run("restart")
     assert engine_pids(host) not in ([], pids)
     assert "gpu1 chat-0 | INFO Application startup complete." in project.run("logs").stdout
+    assert '"GET /health' in project.run("logs", "-n", "1").stdout
 
     project.run("down", status=2)
     project.run("down", "--yes")
@@ -105,7 +106,7 @@ def test_servers_return_after_exiting_0_and_after_a_reboot(project, lab, hosts):
 
 
 def test_a_service_moves_between_runtimes(project, lab, hosts):
-    project.inventory(hosts[:1], infdeploy_root="/srv/in a 100% odd place")
+    project.inventory(hosts[:1], infdeploy_root="/srv/in a 100% odd place", ansible_become=True)
     try:
         for kind in ["systemd", "compose", "supervisor", "container", "systemd"]:
             project.playbook(service_of(kind, lab, secrets={"TOKEN": {"env": "SHELL"}}))
@@ -199,7 +200,7 @@ def test_logs_are_followed_across_hosts_and_restarts(project, lab, hosts, kind):
     project.inventory(hosts[:2])
     project.playbook(service_of(kind, lab))
     project.run("up")
-    with project.start("logs", "-f", "-n", "1") as following:
+    with project.start("logs", "-f") as following:
         try:
             for host in hosts[:2]:
                 ask(host, f"/seen-on-{host.name}")

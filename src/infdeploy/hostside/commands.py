@@ -14,7 +14,7 @@ from typing import Callable, Mapping, Sequence
 from .calls import HostError
 
 _KEPT_LINES = 5000
-_LONGEST_LINE = 1 << 16
+_LONGEST_LINE = 1 << 20
 
 
 def run(

@@ -23,18 +23,23 @@ _FOLLOW_LIMIT = 7 * 24 * 3600
 
 def read(runner: Runner, lines: int, since: float) -> list[str]:
     status, output = commands.run(runner.log_command(lines, since))
-    return [] if status else list(map(Secrets(runner.layout, runner.name).redactor(), output))
+    return [] if status else list(map(Secrets(runner.layout, runner.name).redactor(), runner.log_lines(output, since)))
 
 
 def latest_line(runner: Runner, since: float) -> str:
     # Progress bars redraw themselves with carriage returns.
-    frames = [frame for line in read(runner, 3, since) for frame in line.split("\r") if frame.strip()]
+    frames = [frame for line in read(runner, 40, since) for frame in line.split("\r") if _is_news(frame)]
     return frames[-1].strip()[:_WIDEST] if frames else ""
+
+
+def _is_news(line: str) -> bool:
+    """Our own probes fill the log of a server that is loading."""
+    return bool(line.strip()) and not re.search(r"\bGET /", line)
 
 
 def telling_lines(log: list[str]) -> list[str]:
     """The first lines that name a cause, which may be far above the end, and then the end."""
-    log = [line.split("\r")[-1][:_WIDEST] for line in log if line.strip()]
+    log = [line.split("\r")[-1][:_WIDEST] for line in log if _is_news(line)]
     earlier, end = log[:-_LAST_LINES_SHOWN], log[-_LAST_LINES_SHOWN:]
     causes: dict[str, str] = {}
     for line in earlier:
@@ -59,7 +64,7 @@ def stream(call: Call, store: Store, name: str, lines: int, follow: bool) -> Jso
 
     def send(batch: list[str]) -> None:
         # Read anew each time, since a key may be changed while its log is followed.
-        call.send({"lines": list(map(Secrets(store, name).redactor(), batch))})
+        call.send({"lines": list(map(Secrets(store, name).redactor(), runner.log_lines(batch, state["created"])))})
 
     runner = runner_for(store, installed[-1])
     # Lines from before this replica existed may hold secrets that the host no longer knows.

@@ -103,7 +103,11 @@ def _hosts_to_observe(project: Project) -> list[str]:
 
 def _plan(session: Session, roles: RoleFiles, secrets: Mapping[SecretSource, str]) -> Sequence[Step]:
     fingerprints = {source: fingerprint(session.nonce, value) for source, value in secrets.items()}
-    steps = make_plan(session.project, session.facts, roles, fingerprints, session.findings)
+    project = session.project
+    steps = make_plan(project, session.facts, roles, fingerprints, session.findings)
     for service, group in itertools.groupby(steps, lambda step: step.service):
-        warn_of_downtime(service, list(group), session.project.rollout_of(service).serial, session.findings)
+        is_whole = all(
+            name in project.selected_hosts for name, host in project.hosts.items() if service in host.services
+        )
+        warn_of_downtime(service, list(group), project.rollout_of(service).serial, is_whole, session.findings)
     return steps

@@ -24,13 +24,16 @@ def batches(updates: Sequence[Step], serial: Sequence[int | str], replicas: int)
     return result
 
 
-def warn_of_downtime(service: str, steps: Sequence[Step], serial: Sequence[int | str], findings: Findings) -> None:
+def warn_of_downtime(
+    service: str, steps: Sequence[Step], serial: Sequence[int | str], is_whole: bool, findings: Findings
+) -> None:
+    """`is_whole` is false if `--limit` left some of the service's hosts out; their replicas go on serving."""
     serving = {step for step in steps if step.was_serving}
     serving |= {step for step in steps if step.action == "create" and not step.follows and not step.displaces}
     staying = [step for step in steps if step.action != "remove"]
     for batch in batches([step for step in steps if step.action == "update"], serial, len(staying)):
-        if serving and serving <= set(batch):
+        if serving and serving <= set(batch) and is_whole:
             fix = "lower `rollout.serial`" if len(serving) > 1 else "add a replica to avoid that"
-            findings.warn("downtime", f"{service} has no selected replica serving while the new one loads", fix)
+            findings.warn("downtime", f"{service} will be down while the new release loads", fix)
             return
         serving |= set(batch)

@@ -46,6 +46,10 @@ class Runner(abc.ABC):
     @abc.abstractmethod
     def log_command(self, lines: int, since: float, follow: bool = False) -> list[str]: ...
 
+    def log_lines(self, output: list[str], since: float) -> list[str]:
+        """The log's lines, from what `log_command` printed."""
+        return output
+
     def flush_log(self) -> None:  # noqa: B027 - most runtimes write their logs straight away
         """Makes the last words of a server that has just ended readable."""
 

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import signal
 
 from .. import commands, disk
@@ -57,11 +58,19 @@ class Unit(Runner):
         # By identifier, not unit: the journal cannot tell the unit of a process that has already ended.
         # The second match is systemd's own word on the unit.
         return [
-            *("journalctl", "--quiet", "--no-pager", "--all", "--output=cat", f"--lines={lines}"),
+            *("journalctl", "--quiet", "--no-pager", "--all", "--output=json", f"--lines={lines}"),
             *(["--follow"] if follow else []),
-            *([f"--since=@{since:.6f}"] if since else []),
             *(f"SYSLOG_IDENTIFIER={self.name}", "+", f"_SYSTEMD_UNIT={self.unit}", "+", f"UNIT={self.unit}"),
         ]
+
+    def log_lines(self, output: list[str], since: float) -> list[str]:
+        # Filtered here: given --since, journalctl counts --lines from there on, not back from the end.
+        lines = []
+        for entry in (json.loads(line) for line in output if line.startswith("{") and line.endswith("}")):
+            message = entry.get("MESSAGE") or ""
+            if int(entry["__REALTIME_TIMESTAMP"]) >= since * 1e6:
+                lines.append(message if isinstance(message, str) else bytes(message).decode("utf-8", "replace"))
+        return lines
 
     def flush_log(self) -> None:
         commands.run(["journalctl", "--sync"])
