@@ -1,4 +1,7 @@
+title: SGLang
+packages: [sglang]
 command: [sglang, serve]
+command_since: "0.5.6"
 python_command: [python3, -m, sglang.launch_server]
 image: lmsysorg/sglang:v1.0.1
 model_flag: model-path
@@ -15,6 +18,8 @@ aliases:
   pipeline-parallel-size: pp-size
   expert-parallel-size: ep-size
   model: model-path
+  seed: random-seed
+  tokenizer: tokenizer-path
 parallelism: [tp-size, pp-size, dp-size]
 # With DP attention, the data-parallel ranks share the tensor-parallel GPUs.
 shared_parallelism: {dp-size: enable-dp-attention}
@@ -22,3 +27,43 @@ shared_parallelism: {dp-size: enable-dp-attention}
 api_key: {config_flag: config, config_key: api-key}
 cache_env: {SGLANG_CACHE_DIR: sglang}
 busy_gauges: ["sglang:num_running_reqs", "sglang:num_queue_reqs"]
+
+help_flag: --help
+nodes_flag: nnodes
+fractions: [mem-fraction-static]
+divisors: {attn-dp-size: tp-size}
+speculation:
+  method: speculative-algorithm
+  methods: {eagle: EAGLE, eagle3: EAGLE3, mtp: NEXTN, nextn: NEXTN, ngram: NGRAM, draft_model: STANDALONE, standalone: STANDALONE}
+  draft_model: speculative-draft-model-path
+  # SGLang wants all three of these or none. One branch a step is what other engines do.
+  tokens: speculative-num-steps
+  verified_tokens: speculative-num-draft-tokens
+  with_tokens: {speculative-eagle-topk: 1}
+removed_flags:
+  enable-dp-attention: {since: "1.0", moves: {dp-size: attn-dp-size}}
+  disable-cuda-graph: {since: "1.0", to: [disable-decode-cuda-graph, disable-prefill-cuda-graph]}
+  cuda-graph-max-bs: {to: [cuda-graph-max-bs-decode]}
+  cuda-graph-bs: {to: [cuda-graph-bs-decode]}
+  show-time-cost: {since: "1.0", drop: it only added timings to the log}
+removed_values:
+  quantization:
+    fp4: &declared {drop: a quantized checkpoint declares its own method}
+    nvfp4: *declared
+    int4: *declared
+    int8: *declared
+    marlin: *declared
+    none: {drop: that is the default}
+    bf16: {flag: dtype, to: bfloat16}
+    fp16: {flag: dtype, to: float16}
+  dtype: {bf16: {to: bfloat16}, fp16: {to: float16}, fp32: {to: float32}}
+  kv-cache-dtype:
+    fp8: {to: fp8_e4m3}
+    fp16: {fix: "write auto, which follows dtype, and set dtype to float16; or write bf16"}
+    fp4_e2m1: {fix: "choose among its 4-bit layouts, which differ: nvfp4 or fp4_mx_block16"}
+  load-format:
+    runai_streamer_sharded: {fix: "use runai_streamer with an unsharded checkpoint, or sharded_state"}
+    tensorizer: {fix: "use a safetensors checkpoint, or the engine vllm"}
+  load-balance-method: {shortest_queue: {to: total_requests}}
+  reasoning-parser: {nano_v3: {to: nemotron_3}}
+  tool-call-parser: {kimi: {to: kimi_k2}, glm45: {to: glm}, qwen25: {to: qwen}}

@@ -1,3 +1,5 @@
+title: vLLM
+packages: [vllm]
 command: [vllm, serve]
 python_command: [python3, -m, vllm.entrypoints.cli.main, serve]
 image: vllm/vllm-openai:v0.35.0
@@ -11,3 +13,41 @@ open_routes: [/invocations]
 internal_port_env: VLLM_PORT
 cache_env: {VLLM_CACHE_ROOT: vllm}
 busy_gauges: ["vllm:num_requests_running", "vllm:num_requests_waiting"]
+
+# Plain --help lists only the groups of flags.
+help_flag: --help=all
+nodes_flag: nnodes
+fractions: [gpu-memory-utilization]
+requires: {enable-auto-tool-choice: tool-call-parser}
+plugin_flags: {tool-call-parser: tool-parser-plugin, reasoning-parser: reasoning-parser-plugin}
+speculation:
+  method: speculative-config.method
+  draft_model: speculative-config.model
+  tokens: speculative-config.num_speculative_tokens
+  others_into: speculative-config
+removed_flags:
+  swap-space: {since: "0.18", drop: the engine no longer swaps to CPU memory}
+  disable-log-requests: {drop: requests are not logged unless you ask}
+  speculative-model: {into: speculative-config.model}
+  num-speculative-tokens: {into: speculative-config.num_speculative_tokens}
+  guided-decoding-backend: {into: structured-outputs-config.backend}
+  cuda-graph-sizes: {fix: "list every size under cudagraph-capture-sizes, or set max-cudagraph-capture-size"}
+  task: {fix: "use runner (generate or pooling), and convert for a model that needs it"}
+  device: {fix: "remove it: the build of vLLM decides the device"}
+removed_values:
+  quantization:
+    fp4: &declared {drop: a quantized checkpoint declares its own method}
+    nvfp4: *declared
+    int4: *declared
+    int8: *declared
+    marlin: *declared
+    none: {drop: that is the default}
+    bf16: {flag: dtype, to: bfloat16}
+    fp16: {flag: dtype, to: float16}
+    gguf: &plugin {fix: "install vLLM's plug-in for it, and set engine_version to VERSION+plugins"}
+    bitsandbytes: *plugin
+  load-format: {gguf: *plugin, bitsandbytes: *plugin}
+  dtype: {bf16: {to: bfloat16}, fp16: {to: float16}, fp32: {to: float32}}
+  kv-cache-dtype: {bf16: {to: bfloat16}, fp16: {to: float16}}
+  reasoning-parser: {kimi: {to: kimi_k2}, nano_v3: {to: nemotron_v3}}
+  tool-call-parser: {kimi: {to: kimi_k2}}

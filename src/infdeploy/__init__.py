@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from infdeploy.findings import BadInput as BadInput
     from infdeploy.findings import Finding as Finding
     from infdeploy.findings import InfdeployError as InfdeployError
+    from infdeploy.operations.catalogue import search_templates as search_templates
+    from infdeploy.operations.catalogue import template_info as template_info
+    from infdeploy.operations.command import command as command
     from infdeploy.operations.converge import plan as plan
     from infdeploy.operations.converge import up as up
     from infdeploy.operations.fit import FitReport as FitReport
@@ -34,6 +37,8 @@ if TYPE_CHECKING:
 # Imported on first use, so that `infdeploy --help` loads none of them.
 _EXPORTS = {
     "findings": ("BadInput", "Finding", "InfdeployError"),
+    "operations.catalogue": ("search_templates", "template_info"),
+    "operations.command": ("command",),
     "operations.converge": ("plan", "up"),
     "operations.fit": ("FitReport", "fit"),
     "operations.lifecycle": ("down", "logs", "restart"),

@@ -15,7 +15,7 @@ from invoke.exceptions import Exit
 
 from infdeploy.cli.commands import app
 
-__all__ = ["down", "init", "inventory", "logs", "plan", "render", "restart", "up", "validate"]
+__all__ = ["command", "down", "init", "inventory", "logs", "plan", "render", "restart", "templates", "up", "validate"]
 
 _Function = TypeVar("_Function", bound=Callable[..., None])
 
@@ -28,9 +28,9 @@ def _task(function: _Function) -> _Function:
 
 def _run(command: str, given: dict[str, Any]) -> None:
     """Runs a command with a task's arguments as its options."""
-    arguments, positional = [command], []
+    arguments, positional = command.split(), []
     for name, value in given.items():
-        if name in ("playbook", "folder"):
+        if name in ("playbook", "template", "words", "folder"):
             positional += [str(value)] if value else []
         elif name != "context" and value is not None and value is not False:
             flag = "--" + name.replace("_", "-")
@@ -149,3 +149,19 @@ def logs(
 ) -> None:
     """Print the replicas' logs."""
     _run("logs", locals())
+
+
+@_task
+def command(
+    context: Any, template: str, engine_version: str | None = None, extra_vars: Sequence[str] | None = None
+) -> None:
+    """Print the engine's start command. Offline."""
+    _run("command", locals())
+
+
+@_task
+def templates(
+    context: Any, words: str = "", model: str | None = None, engine: str | None = None, hardware: str | None = None
+) -> None:
+    """List or search the templates. Offline."""
+    _run("templates search", locals())

@@ -7,6 +7,8 @@ of each counts, and every other argument is ignored. Given no model name, it acc
 Environment:
   HOST, PORT               used when the arguments give none; port 0 picks a free one, which the log names
   API_KEY, VLLM_API_KEY    the key that /v1/* requires; "api-key:" in the --config file also sets it
+                           (or "api_key =", if that file is TOML)
+  STANDIN_LACKS            flags that its --help leaves out; it lists every other flag that it is given
   STANDIN_LOAD_SECONDS     how long it answers 503 before it is ready
   STANDIN_TOKEN_SECONDS    how long each token takes
   STANDIN_FAULT            faults, separated by commas
@@ -21,6 +23,7 @@ Faults:
   garbage      generates nonsense
   ignore-key   serves anyone
   leak         logs its environment and key
+  no-help      serves even when it is asked for --help
 
 GET /debug describes the process and the requests it got. POST /debug/exit makes it exit 0.
 """
@@ -90,8 +93,8 @@ def seconds(variable):
 
 def find_key():
     for line in read(option("--config")).split("\n"):
-        if line.startswith("api-key:"):
-            value = line[len("api-key:") :].strip()
+        if line.startswith(("api-key:", "api_key =")):
+            value = line[len("api-key:") :].strip("= ")
             return json.loads(value) if value.startswith('"') else value
     return os.environ.get("API_KEY") or os.environ.get("VLLM_API_KEY")
 
@@ -222,6 +225,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def debug(self):
         process = {"argv": list(map(as_given, sys.argv)), "environ": environment(), "cwd": os.getcwd()}
+        process["config"] = read(option("--config"))
         self.reply({**process, "uid": os.getuid(), "pid": os.getpid(), "requests": list(self.server.requests)})
 
     def health(self):
@@ -325,7 +329,16 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
 
 
+def print_help():
+    given = [word.partition("=")[0].partition(".")[0] for word in sys.argv[1:] if word.startswith("-")]
+    for flag in sorted({"--host", "--port", *given} - set(os.environ.get("STANDIN_LACKS", "").split())):
+        log(f"  {flag}")
+
+
 def main():
+    if sys.argv[-1] in ("--help", "--help=all") and "no-help" not in faults():
+        print_help()
+        return
     # As process 1 of a container it would ignore a signal that has no handler.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: os._exit(0))

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import infdeploy
-from infdeploy.cli import fit, options, views
+from infdeploy.cli import fit, options, template_commands, views
 from infdeploy.cli.options import with_shared_options
 from infdeploy.cli.running import Output
 from infdeploy.findings import BadInput, Findings, bad_input
@@ -190,3 +190,7 @@ def logs(
         return infdeploy.logs(fleet, lines=lines, follow=follow, on_line=None if output.as_json else views.log_line)
 
     return output.run(operation, views.nothing)
+
+
+app.command()(template_commands.command)
+app.add_typer(template_commands.templates_app, name="templates")

@@ -2,18 +2,35 @@
 
 from __future__ import annotations
 
-import json
-import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import Any
 
-from infdeploy.documents.tree import Items, Table
+from infdeploy.documents.tree import Table
+from infdeploy.engines import flag_rules
+from infdeploy.engines.dialects import Dialect
+from infdeploy.engines.images import split_image
 from infdeploy.engines.roles import Engine
+from infdeploy.engines.speculation import speculation_settings
+from infdeploy.engines.translating import translate
+from infdeploy.engines.wording import words_of
 from infdeploy.findings import Findings
 from infdeploy.formats.placeholders import HOST_MARK, PORT_MARK, fill_address
-from infdeploy.formats.template import Setting, Template, flag_key
+from infdeploy.formats.template import Setting, Template
+
+# OWNER/NAME, and for llama.cpp a :QUANTIZATION after it.
+_HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.gguf)(:\w+)?")
+
+
+@dataclass(frozen=True)
+class FlagCheck:
+    """How a host can ask the engine itself about the flags. There is no model in it, so nothing can start."""
+
+    # What follows the program's own name.
+    arguments: tuple[str, ...]
+    # For each flag, its spellings, of which the engine's help has to list one.
+    flags: tuple[tuple[str, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -26,6 +43,8 @@ class Command:
     gpus: int
     # The name that requests must carry, if the role can tell.
     served_name: str | None
+    engine_version: str | None = None
+    flag_check: FlagCheck | None = None
 
     def argv(self, host: str, port: int, key_file: str | None = None) -> list[str]:
         key = [self.key_file_flag, key_file] if self.key_file_flag and key_file else []
@@ -33,117 +52,115 @@ class Command:
 
 
 def build_command(
-    engine: Engine, template: Template, model: str, args: Table, executable: str | None, findings: Findings
+    dialect: Dialect,
+    template: Template,
+    model: str,
+    args: Table,
+    executable: str | None,
+    image: str | None,
+    findings: Findings,
 ) -> Command:
-    layers = [_from_table(engine.args, findings), template.settings, _from_table(args, findings)]
-    settings = _overlay(engine, layers)
-    _refuse_reserved_flags(engine, template, settings, findings)
-    by_key = {setting.key: setting for setting in settings}
-
-    program = list(template.command or engine.command)
-    if executable:
-        is_python = PurePosixPath(executable).name.startswith("python")
-        program = [executable, *(engine.python_command if is_python and engine.python_command else program)[1:]]
-    if template.command:
-        head = [*filter(None, [template.model_flag]), model]
-    else:
-        address = [_dashed(engine.host_flag), HOST_MARK, _dashed(engine.port_flag), PORT_MARK]
-        head = [*([_dashed(engine.model_flag)] if engine.model_flag else []), model, *address]
-
-    renamed = by_key.get(engine.served_name_flag or "")
+    engine = dialect.engine
+    settings = flag_rules.without_reserved_flags(
+        engine, template, _settings(dialect, template, args, findings), findings
+    )
+    worded = [(setting, words_of(dialect, setting, findings)) for setting in settings]
+    given = {
+        setting.key: flag_rules.Given(tuple(words[1:]), setting.origin)
+        for setting, words in worded
+        if words[:1] == [setting.flag]
+    }
+    flag_rules.check_together(engine, given, findings)
+    program = _program(dialect, template, executable, image)
+    renamed = given.get(engine.served_name_flag or "")
     return Command(
-        words=(*program, *head, *(word for setting in settings for word in _words(engine, setting))),
+        words=(
+            *program,
+            *_model_and_address(engine, template, model),
+            *(word for _, words in worded for word in words),
+        ),
         key_file_flag=_dashed(engine.api_key["config_flag"]) if "config_flag" in engine.api_key else None,
-        gpus=_gpus(engine, by_key, findings) if engine.parallelism else int(bool(template.gpu_types)),
-        served_name=(_words(engine, renamed)[1:] or [model])[0]
-        if renamed
-        else model
-        if engine.served_name_flag
-        else None,
+        gpus=flag_rules.count_gpus(engine, template, given, findings),
+        served_name=(*(renamed.values if renamed else ()), model)[0] if engine.served_name_flag else None,
+        engine_version=str(dialect.version) if dialect.version else None,
+        flag_check=_flag_check(dialect, program, [words for _, words in worded if words]),
     )
 
 
-def _from_table(args: Table, findings: Findings) -> list[Setting]:
-    settings = []
-    for flag, value in args.items():
-        spelling, origin = args.spellings.get(flag), args.origin_of(flag)
-        if isinstance(value, bool) and spelling and spelling.lower() in ("on", "off"):
-            message = f"YAML reads `{spelling}` as {str(value).lower()}, which makes {flag} a switch"
-            findings.warn("yaml-boolean", message, f'write {str(value).lower()}, or "{spelling}" for the word', origin)
-        settings.append(Setting(_dashed(flag), value, origin, spelling))
-    return settings
+def _settings(dialect: Dialect, template: Template, args: Table, findings: Findings) -> list[Setting]:
+    engine = dialect.engine
+    layers = [
+        [_with_port(setting) for setting in _from_table(engine.args)],
+        speculation_settings(engine, template.speculation, findings),
+        template.settings,
+        _from_table(args) if template.config is None else [],
+    ]
+    return translate(dialect, layers, findings) if engine.command else _overlay_as_spelt(layers)
 
 
-def _overlay(engine: Engine, layers: Iterable[Iterable[Setting]]) -> list[Setting]:
-    """A later layer's flag takes the place of every earlier use of it."""
+def _from_table(args: Table) -> list[Setting]:
+    return [Setting(flag, value, args.origin_of(flag), args.spellings.get(flag)) for flag, value in args.items()]
+
+
+def _with_port(setting: Setting) -> Setting:
+    is_text = isinstance(setting.value, str)
+    return replace(setting, value=setting.value.replace("${PORT}", PORT_MARK)) if is_text else setting
+
+
+def _overlay_as_spelt(layers: Iterable[Iterable[Setting]]) -> list[Setting]:
+    """Only a custom engine's template knows how its flags are spelt, and whether they repeat."""
     merged: dict[str, list[Setting]] = {}
     for layer in layers:
         own: dict[str, list[Setting]] = {}
         for setting in layer:
-            if engine.command:
-                setting = replace(setting, flag=_dashed(engine.aliases.get(setting.key, _hyphenated(setting.flag))))
-            elif setting.key in merged:
-                # A custom engine's template knows how the flag is spelt.
-                setting = replace(setting, flag=merged[setting.key][0].flag)
-            own.setdefault(setting.key, []).append(setting)
+            spelt = merged[setting.key][0].flag if setting.key in merged else setting.flag
+            own.setdefault(setting.key, []).append(replace(setting, flag=spelt and _dashed(spelt)))
         merged.update(own)
     return [setting for group in merged.values() for setting in group if setting.value is not None]
 
 
-def _refuse_reserved_flags(engine: Engine, template: Template, settings: list[Setting], findings: Findings) -> None:
-    owners = {"api-key": "api_key", "hf-token": "secrets"}
-    if not template.command:
-        owners |= {engine.host_flag: "bind", engine.port_flag: "port", engine.model_flag or "model": "model"}
-    for setting in settings:
-        if setting.key in owners:
-            secret = owners[setting.key] in ("api_key", "secrets")
-            why = "would show a secret to every user of the host" if secret else "is set by infdeploy"
-            fix = f"use the service's `{owners[setting.key]}`"
-            findings.error("reserved-flag", f"--{setting.key} {why}", fix, setting.origin)
+def _program(dialect: Dialect, template: Template, executable: str | None, image: str | None) -> list[str]:
+    engine = dialect.engine
+    is_python = executable and PurePosixPath(executable).name.startswith("python")
+    is_too_old = engine.command_since and dialect.is_at_least(engine.command_since) is False
+    wants_python = engine.python_command and (is_python or (is_too_old and not executable))
+    first, *rest = template.command or (engine.python_command if wants_python else engine.command) or [""]
+    if engine.image_program and image and _image_name(image) == _image_name(engine.image or ""):
+        first = engine.image_program
+    return [executable or first, *rest]
 
 
-def _words(engine: Engine, setting: Setting) -> list[str]:
-    if setting.words is not None:
-        return list(setting.words)
-    flag, value = setting.flag, setting.value
-    if value is True:
-        return [flag]
-    if value is False:
-        return [f"--{engine.negation_prefix}{setting.key}"] if engine.negation_prefix else []
-    if isinstance(value, list):
-        spellings = value.spellings if isinstance(value, Items) else {}
-        texts = [_text(item, spellings.get(index)) for index, item in enumerate(value)]
-        if engine.command:
-            return [flag, *texts] if texts else []
-        return [word for text in texts for word in (flag, text)]
-    return [flag, _text(value, setting.spelling)]
+def _image_name(image: str) -> str | None:
+    """A mirror keeps the last part."""
+    parts = split_image(image)
+    return parts[0].rpartition("/")[2] if parts else None
 
 
-def _text(value: Any, spelling: str | None) -> str:
-    if isinstance(value, str):
-        return value
-    return spelling or json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
+def _model_and_address(engine: Engine, template: Template, model: str) -> list[str]:
+    if template.command:
+        return [*filter(None, [template.model_flag]), model]
+    flag = engine.hub_model_flag if engine.hub_model_flag and _HUB_ID.fullmatch(model) else engine.model_flag
+    address = [(engine.host_flag, HOST_MARK), (engine.port_flag, PORT_MARK)]
+    return [
+        *([_dashed(flag)] if flag else []),
+        model,
+        *(w for name, mark in address if name for w in (_dashed(name), mark)),
+    ]
 
 
-def _gpus(engine: Engine, settings: dict[str, Setting], findings: Findings) -> int:
-    sizes = []
-    for key in engine.parallelism:
-        switch = settings.get(engine.shared_parallelism.get(key, ""))
-        if key not in settings or (switch and switch.value):
-            continue
-        text = str(settings[key].value)
-        if text.isascii() and text.isdigit() and 0 < int(text[:5]) <= 1024:
-            sizes.append(int(text))
-        else:
-            findings.error("bad-flag", f"--{key} is {text}", "give it a number from 1 to 1024", settings[key].origin)
-    return math.prod(sizes)
+def _flag_check(dialect: Dialect, program: list[str], worded: list[list[str]]) -> FlagCheck | None:
+    engine = dialect.engine
+    if not engine.help_flag:
+        return None
+    # First, a flag that any true list of the engine's flags has.
+    flags: list[tuple[str, ...]] = [(_dashed(engine.port_flag or "help"),)]
+    for words in worded:
+        name = re.split("[.=]", words[0])[0]
+        # Help may list a switch without its negation.
+        positive = name.replace(f"--{engine.negation_prefix}", "--", 1) if engine.negation_prefix else name
+        flags.append((name, positive))
+    return FlagCheck((*program[1:], *(word for words in worded for word in words), engine.help_flag), tuple(flags))
 
 
 def _dashed(flag: str) -> str:
     return flag if flag.startswith("-") else f"-{flag}" if len(flag) == 1 else f"--{flag}"
-
-
-def _hyphenated(flag: str) -> str:
-    """What follows a dot is a key of the flag's JSON value, and keeps its underscores."""
-    name, dot, rest = flag.partition(".")
-    return name[: len(name) - len(name.lstrip("-"))] + flag_key(name) + dot + rest

@@ -23,8 +23,8 @@ class Engine:
     python_command: Sequence[str] = ()
     image: str | None = None
     model_flag: str | None = "model"
-    host_flag: str = "host"
-    port_flag: str = "port"
+    host_flag: str | None = "host"
+    port_flag: str | None = "port"
     served_name_flag: str | None = None
     args: Table = field(default_factory=Table)
     env: Mapping[str, str] = field(default_factory=dict)
@@ -39,6 +39,30 @@ class Engine:
     open_routes: Sequence[str] = ()
     busy_gauges: Sequence[str] = ()
     readiness: Mapping[str, Any] = field(default_factory=dict)
+    title: str = ""
+    other_names: Sequence[str] = ()
+    packages: Sequence[str] = ()
+    command_since: str | None = None
+    cpu_image: str | None = None
+    image_program: str | None = None
+    version_pattern: str = r"^v?(\d+\.\d+\.\d+(?:rc\d+|\.post\d+)?)"
+    hub_model_flag: str | None = None
+    model_has_parts: bool = False
+    help_flag: str | None = None
+    boolean_values: Sequence[str] = ()
+    nodes_flag: str | None = None
+    uses_every_gpu: bool = False
+    divisors: Mapping[str, str] = field(default_factory=dict)
+    fractions: Sequence[str] = ()
+    requires: Mapping[str, str] = field(default_factory=dict)
+    plugin_flags: Mapping[str, str] = field(default_factory=dict)
+    api_key_caveat: str | None = None
+    env_patterns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    removed_flags: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    removed_values: Mapping[str, Mapping[str, Mapping[str, str]]] = field(default_factory=dict)
+    speculation: Mapping[str, Any] = field(default_factory=dict)
+    # The role's `flags/VERSION.json` files, by version.
+    flag_tables: Mapping[str, Path] = field(default_factory=dict)
 
 
 class Engines:
@@ -53,13 +77,21 @@ class Engines:
     def get(self, name: str, origin: Origin, findings: Findings) -> Engine | None:
         if name not in self._loaded:
             if name not in self.names():
-                findings.error("unknown-engine", f'unknown engine "{name}"', did_you_mean(name, self.names()), origin)
-                return None
+                return self._by_other_name(name, origin, findings)
             fields = self._read(name, findings)
             if fields is None:
                 return None
-            self._loaded[name] = Engine(name, **fields)
+            tables = {path.stem: path for folder in self._folders for path in (folder / name).glob("flags/*.json")}
+            self._loaded[name] = Engine(name, **{"title": name, **fields}, flag_tables=tables)
         return self._loaded[name]
+
+    def _by_other_name(self, name: str, origin: Origin, findings: Findings) -> Engine | None:
+        for known in self.names():
+            engine = self.get(known, origin, Findings())
+            if engine and name in engine.other_names:
+                return engine
+        findings.error("unknown-engine", f'unknown engine "{name}"', did_you_mean(name, self.names()), origin)
+        return None
 
     def _read(self, name: str, findings: Findings) -> Table | None:
         merged = Table()

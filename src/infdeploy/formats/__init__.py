@@ -2,22 +2,53 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
+from infdeploy.documents.reading import parse_document, read_text
+from infdeploy.documents.toml_syntax import TomlTable, opens_like_toml, parse_toml
 from infdeploy.documents.tree import Table
-from infdeploy.findings import Findings, Origin
+from infdeploy.findings import BadInput, Findings, Origin
+from infdeploy.formats.inference_yaml import read_inference_yaml
 from infdeploy.formats.json_template import read_json_template
+from infdeploy.formats.ninfer import read_ninfer
 from infdeploy.formats.placeholders import Lookup, Placeholders
-from infdeploy.formats.template import Setting, Template
+from infdeploy.formats.serving_card import read_serving_card
+from infdeploy.formats.template import Overrides, Setting, Template
 
-__all__ = ["Setting", "Template", "read_template"]
+__all__ = ["Overrides", "Setting", "Template", "read_template", "read_template_document"]
+
+_CARD_KEYS = ("framework", "hardware", "variant", "benchmark", "benchmarks")
 
 
-def read_template(document: Any, origin: Origin, lookup: Lookup, findings: Findings) -> Template | None:
+def read_template_document(path: Path, findings: Findings) -> Any:
+    """TOML, JSON or YAML. The name counts only in choosing which syntax error to show."""
+    text = read_text(path)
+    if opens_like_toml(text):
+        return parse_toml(text, path)
+    try:
+        return parse_document(text, path, findings)
+    except BadInput as error:
+        if path.suffix.lower() != ".toml" or error.findings[0].code != "syntax":
+            raise
+    return parse_toml(text, path)
+
+
+def read_template(
+    document: Any, origin: Origin, lookup: Lookup, findings: Findings, overrides: Overrides | None = None
+) -> Template | None:
     """None if it has errors. `lookup` gives the text for `${NAME}`."""
     if not isinstance(document, Table):
         findings.error("not-a-template", "a template is a mapping", 'start from {"engine": ..., "model": ...}', origin)
         return None
-    errors_before = findings.errors_reported
-    template = read_json_template(document, Placeholders(lookup, findings), findings)
+    errors_before, overrides = findings.errors_reported, overrides or Overrides()
+    engine, model = document.get("engine"), document.get("model")
+    if isinstance(document, TomlTable) or isinstance(engine, Table) or (isinstance(model, Table) and "path" in model):
+        template = read_ninfer(document, overrides, findings)
+    elif "servingcard" in document or (engine is None and any(key in document for key in _CARD_KEYS)):
+        template = read_serving_card(document, Placeholders(lookup, findings), overrides, findings)
+    elif "cluster" in document or str(engine).lower() == "vllm_openai" or (isinstance(model, Table) and not engine):
+        template = read_inference_yaml(document, overrides, findings)
+    else:
+        template = read_json_template(document, Placeholders(lookup, findings), findings)
     return template if findings.errors_reported == errors_before else None

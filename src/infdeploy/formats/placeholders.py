@@ -14,6 +14,8 @@ Lookup = Callable[[str], str | None]
 _PLACEHOLDER = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 # These two wait for a replica to be placed. No file can hold the marks, since readers refuse lone surrogates.
 HOST_MARK, PORT_MARK = "\udc01", "\udc02"
+# Folders on the host: the login user's home, the shipped files, and one that the server can write to.
+HOME_MARK, FILES_MARK, STATE_MARK = "\udc03", "\udc04", "\udc05"
 
 
 class Placeholders:
@@ -54,3 +56,12 @@ class Placeholders:
 
 def fill_address(text: str, host: str, port: int) -> str:
     return text.replace(HOST_MARK, host).replace(PORT_MARK, str(port))
+
+
+def mark_home(path: str) -> str:
+    """No shell will be there to expand `~`."""
+    return HOME_MARK + path[1:] if path.startswith("~/") else path
+
+
+def fill_folders(text: str, home: str, files: str, state: str) -> str:
+    return text.replace(HOME_MARK, home).replace(FILES_MARK, files).replace(STATE_MARK, state)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from infdeploy.findings import NOWHERE, Origin
+from infdeploy.documents.tree import Table
+from infdeploy.findings import NOWHERE, Finding, Origin
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,56 @@ class Requirements:
 
 
 @dataclass(frozen=True)
+class Speculation:
+    """Speculative decoding, in words that each role turns into its own flags."""
+
+    origin: Origin
+    method: str | None = None
+    draft_model: str | None = None
+    tokens: int | None = None
+    others: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The most that one replica was tested with, or is set to take."""
+
+    max_concurrent: int | None = None
+    context_limit: int | None = None
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    tok_s: float
+    ttft_ms: float | None = None
+    peak_tok_s: float | None = None
+    concurrency: int | None = None
+    author: str | None = None
+    date: str | None = None
+    status: str | None = None
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The parameters of infdeploy's own requests."""
+
+    ordinary: Mapping[str, float] = field(default_factory=dict)
+    # As near to repeatable as the template allows.
+    greedy: Mapping[str, float] = field(default_factory=lambda: {"temperature": 0})
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What a service lays over its template, where that changes what is valid in the template."""
+
+    model: str | None = None
+    args: Table = field(default_factory=Table)
+    config: Table = field(default_factory=Table)
+    # The service names its engine's version, which may know settings that infdeploy does not.
+    has_own_version: bool = False
+
+
+@dataclass(frozen=True)
 class Template:
     origin: Origin
     engine: str
@@ -73,3 +125,33 @@ class Template:
     summary: str = ""
     explanation: str = ""
     model_mode: str | None = None
+    # The kind of file, for people: nothing is decided by it.
+    format: str = "json"
+    # The engine's versions that it is for, as a Python version specifier; a bare version is only advice.
+    engine_versions: str | None = None
+    engine_versions_origin: Origin = NOWHERE
+    # It may be for a fork of the engine, and has no way to say so.
+    may_need_fork: bool = False
+    speculation: Speculation | None = None
+    # The whole configuration of an engine that is set by a file. `settings` then has the service's `args` already.
+    config: Mapping[str, Any] | None = None
+    api_key: str | None = field(default=None, repr=False)
+    bind: str | None = None
+    # A count or indices, where the engine's flags do not tell.
+    gpus: int | tuple[int, ...] | None = None
+    replicas: int | None = None
+    nodes: int = 1
+    # Local files that ship into the working folder: each one's name there, its path and where it is named.
+    files: tuple[tuple[str, Path, Origin], ...] = ()
+    # Further Python packages that it needs.
+    packages: tuple[str, ...] = ()
+    sampling: Sampling = Sampling()
+    # Regular expressions with their replacements, applied to an answer before it is checked.
+    transforms: tuple[tuple[str, str], ...] = ()
+    capacity: Capacity = Capacity()
+    # The most trustworthy first.
+    benchmarks: tuple[Benchmark, ...] = ()
+    hardware: str = ""
+    notes: tuple[str, ...] = ()
+    # Why it cannot be deployed, though it is valid. These are warnings until it is.
+    blockers: tuple[Finding, ...] = ()

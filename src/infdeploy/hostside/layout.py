@@ -27,8 +27,8 @@ class Layout:
     def secrets_file(self, name: str) -> str:
         return f"{self.replica(name)}/secrets.env"
 
-    def key_file(self, name: str) -> str:
-        return f"{self.replica(name)}/key.yaml"
+    def key_file(self, name: str, is_whole_config: bool = False) -> str:
+        return f"{self.replica(name)}/{'config.toml' if is_whole_config else 'key.yaml'}"
 
     def unit(self, name: str) -> str:
         return f"/etc/systemd/system/{name}.service"

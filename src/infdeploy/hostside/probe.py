@@ -81,7 +81,9 @@ class Server:
 
     def check(self, model: str, prompt: str, expect: str) -> str:
         body = request_body(self._probe["task"], model, prompt, _CHECK_MAX_TOKENS)
-        answer = _text(self._infer({**body, "temperature": 0}))
+        answer = _text(self._infer({**body, **self._probe.get("greedy_sampling", {"temperature": 0})}))
+        for pattern, replacement in self._probe.get("transforms", ()):
+            answer = re.sub(pattern, replacement, answer, flags=re.DOTALL)
         if not re.search(expect, answer):
             message = f"asked {prompt!r}, it answered {answer[:300]!r}, which does not match {expect!r}"
             raise HostError("check-failed", message, "correct the release, or the check's `expect`")
@@ -100,7 +102,8 @@ class Server:
 
     def _warm_up_body(self, model: str) -> Json:
         probe = self._probe
-        return request_body(probe["task"], model, probe["warmup_prompt"], probe["warmup_max_tokens"])
+        body = request_body(probe["task"], model, probe["warmup_prompt"], probe["warmup_max_tokens"])
+        return {**body, **probe.get("sampling", {})} if "max_tokens" in body else body
 
     def _infer(self, body: Json) -> Json:
         route = ROUTES[self._probe["task"]]

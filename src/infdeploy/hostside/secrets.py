@@ -70,7 +70,10 @@ class Secrets:
         files = {}
         if "env" in route:
             variables[route["env"]] = key
-        if "config_key" in route:
+        if release.get("config") is not None:
+            content = _with_toml_key(release["config"], route["config_key"], key) if route else release["config"]
+            files[self._layout.key_file(self._name, True)] = disk.File(content, 0o600, release["account"])
+        elif "config_key" in route:
             content = f"{route['config_key']}: {escaping.yaml_text(key)}\n"
             files[self._layout.key_file(self._name)] = disk.File(content, 0o600, release["account"])
         if variables:
@@ -80,3 +83,9 @@ class Secrets:
             owner = release["account"] if release["runtime"] == "supervisor" else None
             files[self._layout.secrets_file(self._name)] = disk.File(content, 0o600, owner)
         return files
+
+
+def _with_toml_key(config: str, dotted_name: str, key: str) -> str:
+    """The operator's side always writes the table's heading. A key is ASCII, so JSON's quoting is TOML's."""
+    table, _, name = dotted_name.rpartition(".")
+    return config.replace(f"\n[{table}]\n", f"\n[{table}]\n{name} = {json.dumps(key)}\n", 1)

@@ -42,6 +42,7 @@ def stage(
     registry_auth: Json | None,
     bundle: str | None,
     supervisor: Json | None,
+    flags: Json | None = None,
 ) -> Json:
     redact = Redactor([*secrets.values(), (registry_auth or {}).get("password", "")])
     call = call.through(redact)
@@ -65,9 +66,10 @@ def stage(
             with _locks[release["environment"]]:
                 environments.ensure(call, release["environment"], release["install"], variables)
         _check_paths(release)
+        doubt = _check_flags(call, store, release, flags) if flags else None
     except HostError as error:
         raise HostError(error.code, redact(error.message), error.fix, [redact(line) for line in error.log]) from None
-    return {}
+    return {"flags_unchecked": doubt and redact(doubt)}
 
 
 def supervisor_version(layout: Layout) -> str | None:
@@ -130,6 +132,12 @@ def _stage_image(call: Call, release: Json, registry_auth: Json | None) -> None:
     if release["account"] is None and user.partition(":")[0] not in ("", "0", "root"):
         fix = "set `user` to root, an account of the host or a UID:GID, which will then own them"
         raise HostError("image-user", f'the image runs as "{user}", which could not write to its caches', fix)
+
+
+def _check_flags(call: Call, store: Store, release: Json, flags: Json) -> str | None:
+    from . import flag_check
+
+    return flag_check.check(call, release, flags, store.bundle(release["bundle"]) if release["bundle"] else None)
 
 
 def _check_paths(release: Json) -> None:

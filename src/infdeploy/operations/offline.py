@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from infdeploy.documents.reading import read_document
 from infdeploy.documents.schema import check
 from infdeploy.documents.tree import Items, Table
 from infdeploy.findings import NOWHERE, BadInput, Findings, Origin, bad_input, display_path
+from infdeploy.formats import read_template_document
 from infdeploy.inventory import load_inventory
 from infdeploy.operations.reports import Report
 from infdeploy.planning.facts import assume
@@ -36,7 +36,7 @@ def validate(*given: Fleet | str | Path, extra_vars: Mapping[str, Any] | Sequenc
         own = Findings()
         try:
             if isinstance(one, Fleet):
-                project = load_project(one, own)
+                project = load_project(one, own, is_only_checking=True)
                 plan_offline(project, RoleFiles(project.folders), own)
                 source = project.source
             else:
@@ -89,13 +89,13 @@ def plan_offline(project: Project, roles: RoleFiles, findings: Findings) -> list
 def _validate_file(name: str | Path, extra: Table, findings: Findings) -> Path:
     folders = [places.project_folder(Path(name)), Path.cwd()]
     path = places.find_template(str(name), NOWHERE, folders)
-    document = read_document(path, findings)
+    document = read_template_document(path, findings)
     if isinstance(document, Items):
         check(document, "playbook", findings, origin=Origin(path, 1), skip=is_jinja)
     elif isinstance(document, Table) and "all" in document and "engine" not in document:
         load_inventory([path], findings)
     else:
-        ServiceReader(folders, findings).read_template_alone(path, Variables(None, None, Table(), extra).text)
+        ServiceReader(folders, findings).check_template(path, Variables(None, None, Table(), extra).text)
     return path
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from infdeploy.formats.placeholders import fill_address, fill_folders
 from infdeploy.operations.parallel import in_parallel
 from infdeploy.operations.reports import Event
 from infdeploy.operations.session import Session
@@ -31,7 +32,7 @@ def _stage(session: Session, step: Step, secrets: Mapping[SecretSource, str]) ->
     supervisor = _supervisor() if spec.runtime == "supervisor" else None
     session.on_event(Event(step.host, step.service, "staging"))
     try:
-        session.call(
+        staged = session.call(
             step.host,
             step.service,
             "stage",
@@ -40,13 +41,31 @@ def _stage(session: Session, step: Step, secrets: Mapping[SecretSource, str]) ->
             registry_auth=login and {part: secrets.get(value, value) for part, value in vars(login).items()},
             bundle=spec.bundle.archive if spec.bundle and spec.bundle.digest not in facts.bundles else None,
             supervisor=supervisor if supervisor and supervisor["version"] != facts.supervisor_version else None,
+            flags=_flags_to_check(step),
         )
     except HostFailure as failure:
         session.findings.extend([failure.at(f"{step.host}: {step.service}")])
         session.on_event(Event(step.host, step.service, "failed", failure.message, "bad"))
         return False
+    if staged["flags_unchecked"]:
+        message = f"{step.host}: {step.service}: the flags are unchecked, as {staged['flags_unchecked']}"
+        session.findings.warn("flags-unchecked", message, "a flag that it refuses will show when it starts")
     session.on_event(Event(step.host, step.service, "staged", outcome="good"))
     return True
+
+
+def _flags_to_check(step: Step) -> dict[str, Any] | None:
+    assert step.spec and step.release
+    check, new, old = step.spec.command.flag_check, step.release, step.old_release
+    # An engine that is serving with this very command has given its answer.
+    is_proven = old and step.was_serving and old.id == new.id
+    if check is None or is_proven:
+        return None
+    # Nothing is opened, so the folders need not be the real ones.
+    arguments = [
+        fill_folders(fill_address(word, new.bind, new.port), new.home, ".", new.home) for word in check.arguments
+    ]
+    return {"arguments": arguments, "flags": check.flags}
 
 
 @functools.cache

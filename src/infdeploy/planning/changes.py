@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
+from infdeploy.planning.engine_config import flat_settings
 from infdeploy.planning.release import Release
 
 _FLAG = re.compile(r"--?[A-Za-z]")
@@ -17,13 +18,14 @@ _DERIVED = ("PORT", "HOST", "PATH", "CUDA_VISIBLE_DEVICES", "host", "port")
 def describe(old: Release, new: Release) -> list[str]:
     changes = [*_differences(_summary(old), _summary(new)), *_differences(_flags(old.argv), _flags(new.argv))]
     changes += _differences(old.env, new.env)
+    changes += _differences(flat_settings(old.config or ""), flat_settings(new.config or ""))
     if old.bundle != new.bundle:
         changes.append("shipped files changed")
     return changes or ["its rendered files changed"]
 
 
 def diff(old: Release | None, new: Release | None) -> str:
-    before, after = old.files if old else {}, new.files if new else {}
+    before, after = _shown_files(old), _shown_files(new)
     return "".join(
         line
         for path in sorted({*before, *after})
@@ -34,6 +36,12 @@ def diff(old: Release | None, new: Release | None) -> str:
             path if path in after else "/dev/null",
         )
     )
+
+
+def _shown_files(release: Release | None) -> Mapping[str, str]:
+    if release is None or release.config is None:
+        return release.files if release else {}
+    return {**release.files, release.argv[-1]: release.config}
 
 
 def _summary(release: Release) -> dict[str, str]:

@@ -39,6 +39,8 @@ class Release:
     # The unit, stack or program, by path.
     files: Mapping[str, str]
     id: str = ""
+    # The file of an engine that is set by one, without the API key.
+    config: str | None = None
 
     def named_by_content(self) -> Release:
         # Unset fields are left out, so that adding a field does not rename every release.

@@ -8,7 +8,9 @@ import posixpath
 from dataclasses import dataclass, replace
 from typing import Any
 
+from infdeploy.formats.placeholders import fill_address, fill_folders
 from infdeploy.hostside.layout import SERVICE_ACCOUNT, Layout
+from infdeploy.planning.engine_config import render_config
 from infdeploy.planning.facts import DOCKER, NVIDIA_MODPROBE, HostFacts, program_query
 from infdeploy.planning.placement import Seat
 from infdeploy.planning.release import Release, qualified
@@ -57,8 +59,14 @@ def render_release(seat: Seat, host: Host, facts: HostFacts, roles: RoleFiles) -
     model_path = facts.expand(service.model)
     # Inside a container the server listens on every address; the published port decides who can reach it.
     listen = "0.0.0.0" if service.image else service.bind
-    argv = service.command.argv(listen, seat.port, layout.key_file(seat.name) if service.api_key else None)
-    argv = [model_path if word == service.model else word for word in argv]
+    has_config = service.template.config is not None
+    key_file = layout.key_file(seat.name, has_config) if service.api_key or has_config else None
+
+    def on_host(text: str) -> str:
+        return fill_folders(fill_address(text, listen, seat.port), facts.expand("~/")[:-1], workdir or home, home)
+
+    argv = service.command.argv(listen, seat.port, key_file)
+    argv = [model_path if word == service.model else on_host(word) for word in argv]
     if not service.image:
         argv[0] = _program(service, facts, environment, workdir or home)
     release = Release(
@@ -84,6 +92,7 @@ def render_release(seat: Seat, host: Host, facts: HostFacts, roles: RoleFiles) -
         secrets=sorted(service.secrets),
         api_key=dict(service.engine.api_key) if service.api_key else None,
         files={},
+        config=render_config(service, model_path, on_host),
     )
     release = replace(release, env=_env(release, service, listen))
     return replace(release, files=_files(release, service, facts, workdir, roles)).named_by_content()
@@ -165,10 +174,14 @@ def _files(
 def _container(
     release: Release, service: Service, facts: HostFacts, workdir: str | None, secrets: list[str]
 ) -> Container:
-    key_file = Layout(facts.root).key_file(release.name) if "config_flag" in (release.api_key or {}) else None
+    has_config = release.config is not None
+    has_key_file = has_config or "config_flag" in (release.api_key or {})
+    key_file = Layout(facts.root).key_file(release.name, has_config) if has_key_file else None
     # Paths are the same inside as outside, so that arguments need no translating.
     volumes = [f"{path}:{path}" for path in (release.model_cache, release.home)]
-    volumes += [f"{path}:{path}:ro" for path in (release.model_path, workdir, key_file) if path]
+    named = [facts.expand(path) for path in service.template.requirements.paths if not _is_mounted(path, service)]
+    read_only = dict.fromkeys((_model_mount(release, service), *named, workdir, key_file))
+    volumes += [f"{path}:{path}:ro" for path in read_only if path]
     user = release.account
     if user and not user[0].isdigit():
         user = "0:0" if user == "root" else ":".join(map(str, facts.accounts.get(user) or ()))
@@ -186,6 +199,13 @@ def _container(
         health_command=["sh", "-c", _HEALTH_SCRIPT, f"http://127.0.0.1:{release.port}{service.probe.health_endpoint}"],
     )
     return replace(container, options=_run_options(release, container, workdir, secrets))
+
+
+def _model_mount(release: Release, service: Service) -> str | None:
+    folder = posixpath.dirname(release.model_path or "")
+    # A folder at the top, such as /opt, would hide the image's own.
+    is_safe = folder.count("/") > 1 and folder not in (release.model_cache, release.home)
+    return folder if service.engine.model_has_parts and is_safe else release.model_path
 
 
 def _run_options(release: Release, container: Container, workdir: str | None, secrets: list[str]) -> tuple[str, ...]:

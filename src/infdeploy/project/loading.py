@@ -14,6 +14,7 @@ from infdeploy.documents.schema import check
 from infdeploy.documents.tree import Items, Table
 from infdeploy.findings import BadInput, Findings, Origin, bad_input, did_you_mean, display_path
 from infdeploy.project import places
+from infdeploy.project.engine_setup import report_blockers
 from infdeploy.project.extra_vars import read_extra_vars
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.hosts import read_host
@@ -25,10 +26,11 @@ from infdeploy.project.variables import Variables, is_jinja
 _Result = tuple[dict[str, str | None], Service | None]
 
 
-def load_project(fleet: Fleet, findings: Findings, prune: bool = False) -> Project:
+def load_project(fleet: Fleet, findings: Findings, prune: bool = False, is_only_checking: bool = False) -> Project:
     """Raises `BadInput`. Only the hosts that a service names are read, unless pruning."""
     try:
         project = _Loader(fleet, prune, findings).load()
+        report_blockers(project, is_only_checking, findings)
     except BadInput as error:
         findings.extend(error.findings)
     findings.raise_errors()

@@ -59,6 +59,10 @@ class Probe:
     warmup_requests: int = 3
     warmup_prompt: str = "Say hello."
     warmup_max_tokens: int = 16
+    # Parameters for requests, and for those whose answer is checked; then what is done to that answer first.
+    sampling: Mapping[str, float] = field(default_factory=dict)
+    greedy_sampling: Mapping[str, float] = field(default_factory=lambda: {"temperature": 0})
+    transforms: tuple[tuple[str, str], ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "busy_gauges": list(self.busy_gauges), "checks": [dict(one) for one in self.checks]}

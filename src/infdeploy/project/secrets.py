@@ -31,6 +31,8 @@ class SecretSource:
     file: Path | None = None
     command: tuple[str, ...] = ()
     folder: Path = Path()
+    # The secret itself, where a template holds it.
+    text: str | None = field(default=None, repr=False)
 
     @classmethod
     def from_table(cls, table: Table) -> SecretSource:
@@ -48,18 +50,22 @@ class SecretSource:
 
     def shell_expression(self) -> str:
         """Gives the secret in a user's shell, without showing it."""
-        if self.env:
-            return f'"${self.env}"'
+        if self.env or self.text:
+            return f'"${self.env or "API_KEY"}"'
         if self.file:
             return f"\"$(tr -d '\\r' < {shlex.quote(display_path(self.file))})\""
         return f'"$(cd {shlex.quote(display_path(self.folder))} && {shlex.join(self.command)})"'
 
     def __str__(self) -> str:
+        if self.text:
+            return "the template's API key"
         if self.env:
             return f"the environment variable {self.env}"
         return f"the file {display_path(self.file)}" if self.file else f"the output of {self.command[0]}"
 
     def _raw(self) -> str:
+        if self.text:
+            return self.text
         if self.env:
             if self.env not in os.environ:
                 raise self._error(f"{self} is not set", "export it where you run infdeploy")

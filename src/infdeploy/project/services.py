@@ -8,28 +8,26 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from infdeploy.documents.reading import read_document
 from infdeploy.documents.schema import check
 from infdeploy.documents.tree import Table
-from infdeploy.engines.command import Command, build_command
-from infdeploy.engines.images import split_image
+from infdeploy.engines.command import Command
 from infdeploy.engines.roles import Engine, Engines
 from infdeploy.findings import BadInput, Findings, Origin
-from infdeploy.formats import Template, read_template
+from infdeploy.formats import Overrides, Template, read_template, read_template_document
 from infdeploy.formats.placeholders import Lookup
-from infdeploy.project import bundles
+from infdeploy.project import bundles, engine_setup
 from infdeploy.project.model import Probe, RegistryLogin, Rollout, Runtime, Service
 from infdeploy.project.places import find_template
 from infdeploy.project.secrets import SecretSource
 
-_RESERVED_KEYS = ("config", "prefetch", "gpu_share", "nodes", "gateway", "hooks")
+_RESERVED_KEYS = ("prefetch", "gpu_share", "nodes", "gateway", "hooks")
 _SECRET_LOOKING = re.compile(r"(^|_)(TOKEN|API_KEY|PASSWORD|SECRET|SECRET_ACCESS_KEY)$")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "": 1}
 
 
 class ServiceReader:
-    def __init__(self, folders: Sequence[Path], findings: Findings) -> None:
-        self._folders, self._findings = folders, findings
+    def __init__(self, folders: Sequence[Path], findings: Findings, allows_forks: bool = False) -> None:
+        self._folders, self._findings, self._allows_forks = folders, findings, allows_forks
         self._engines = Engines(folders)
         self._documents: dict[Path, Any] = {}
         self._bundles: dict[Any, bundles.Bundle] = {}
@@ -38,37 +36,51 @@ class ServiceReader:
         findings, errors_before = self._findings, self._findings.errors_reported
         keys: Table | None = check(given, "playbook", findings, origin=given.origin, pointer="/$defs/service")
         # The template's problems are listed in the same run as the service's own.
-        template = self._template(given.get("template"), given.origin_of("template"), lookup)
+        overrides = engine_setup.overrides_of(keys)
+        template = self._template(given.get("template"), given.origin_of("template"), lookup, overrides)
         engine = self._engines.get(template.engine, template.engine_origin, findings) if template else None
         if keys is None or template is None or engine is None:
             return None
+        keys = engine_setup.with_template_defaults(keys, template)
         service = self._build(keys, template, engine, keys.get("runtime", host_runtime))
         _check_keys_apply(keys, service, findings)
         _check_secrets(keys, service, findings)
         return service if findings.errors_reported == errors_before else None
 
-    def read_template_alone(self, path: Path, lookup: Lookup) -> Service | None:
+    def read_template_alone(self, path: Path, lookup: Lookup, **further_keys: Any) -> Service | None:
         """The service that a playbook with nothing but this template would give."""
         keys = Table(Origin(path, 1))
-        for key, value in (("name", "template"), ("hosts", "all"), ("template", str(path.absolute()))):
+        for key, value in {
+            "name": "template",
+            "hosts": "all",
+            "template": str(path.absolute()),
+            **further_keys,
+        }.items():
             keys.put(key, value, keys.origin)
-        return self.read(keys, "systemd", lookup)
+        service = self.read(keys, "systemd", lookup)
+        self._findings.extend(map(engine_setup.as_warning, service.template.blockers if service else ()))
+        return service
 
-    def _template(self, reference: Any, origin: Origin, lookup: Lookup) -> Template | None:
+    def check_template(self, path: Path, lookup: Lookup) -> Service | None:
+        """The same, for judging the file itself: one that may be for a fork can use the fork's values."""
+        return ServiceReader(self._folders, self._findings, allows_forks=True).read_template_alone(path, lookup)
+
+    def _template(self, reference: Any, origin: Origin, lookup: Lookup, overrides: Overrides) -> Template | None:
         try:
             if isinstance(reference, str) and reference:
                 path = find_template(reference, origin, self._folders)
                 if path not in self._documents:
-                    self._documents[path] = read_document(path, self._findings)
-                return read_template(self._documents[path], Origin(path, 1), lookup, self._findings)
-            return read_template(reference, origin, lookup, self._findings) if isinstance(reference, Table) else None
+                    self._documents[path] = read_template_document(path, self._findings)
+                return read_template(self._documents[path], Origin(path, 1), lookup, self._findings, overrides)
+            is_inline = isinstance(reference, Table)
+            return read_template(reference, origin, lookup, self._findings, overrides) if is_inline else None
         except BadInput as error:
             self._findings.extend(error.findings)
             return None
 
     def _build(self, keys: Table, template: Template, engine: Engine, runtime: Runtime) -> Service:
         findings, model = self._findings, keys.get("model", template.model)
-        command = build_command(engine, template, model, keys.get("args", Table()), keys.get("executable"), findings)
+        command, image = engine_setup.set_up_engine(keys, template, engine, model, self._allows_forks, findings)
         gpus = keys.get("gpus", command.gpus)
         rollout, login = keys.get("rollout", {}), keys.get("registry_auth")
         serial = rollout.get("serial", 1)
@@ -80,7 +92,7 @@ class ServiceReader:
             command=command,
             model=model,
             runtime=runtime,
-            image=_image(keys, template, engine, findings),
+            image=image,
             install=keys.get("install"),
             registry_login=login and RegistryLogin(_text_or_secret(login["username"]), _secret(login["password"])),
             replicas=keys.get("replicas"),
@@ -89,11 +101,11 @@ class ServiceReader:
             port=keys.get("port", template.port or 8000),
             bind=_bind(keys, findings),
             env=keys.get("env", {}),
-            bundle=self._bundle(keys["files"]) if keys.get("files") else None,
+            bundle=self._bundle(keys.get("files"), template),
             volumes=tuple(keys.get("volumes", ())),
             user=keys.get("user"),
             secrets={name: _secret(source) for name, source in keys.get("secrets", {}).items()},
-            api_key=_secret(keys["api_key"]) if "api_key" in keys else None,
+            api_key=_secret(keys["api_key"]) if "api_key" in keys else engine_setup.key_in(template),
             probe=_probe(keys, template, engine, command, model, findings),
             rollout=Rollout(
                 tuple(serial) if isinstance(serial, list) else (serial,), rollout.get("on_failure", "rollback")
@@ -101,10 +113,10 @@ class ServiceReader:
             keep_releases=keys.get("keep_releases", 5),
         )
 
-    def _bundle(self, files: Any) -> bundles.Bundle | None:
-        listed = bundles.listed_files(files)
+    def _bundle(self, files: Any, template: Template) -> bundles.Bundle | None:
+        listed = (*template.files, *(bundles.listed_files(files) if files else ()))
         try:
-            if listed not in self._bundles:
+            if listed and listed not in self._bundles:
                 self._bundles[listed] = bundles.read_bundle(listed)
         except BadInput as error:
             self._findings.extend(error.findings)
@@ -122,27 +134,6 @@ def _seconds(duration: str | float) -> float:
     if not isinstance(duration, str):
         return duration
     return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"([\d.]+) ?([hms]?)", duration))
-
-
-def _image(keys: Table, template: Template, engine: Engine, findings: Findings) -> str | None:
-    if "image" not in keys and ("executable" in keys or "install" in keys):
-        return None
-    image: str | None = keys.get("image") or template.image or engine.image
-    if image is None:
-        return None
-    origin = keys.origin_of("image") if "image" in keys else template.origin
-    parts = split_image(image)
-    if parts is None:
-        findings.error("bad-image", f'"{image}" is no image name', "write [REGISTRY/]NAME:TAG, in lower case", origin)
-        return image
-    repository, tag, digest = parts
-    if template.image_tag and not ("image" in keys and (tag or digest)):
-        return f"{repository}:{template.image_tag}"
-    if not tag and not digest:
-        findings.error(
-            "image-tag", f'the image "{image}" has no tag', "add one, or set the template's image_tag", origin
-        )
-    return image
 
 
 def _bind(keys: Table, findings: Findings) -> str:
@@ -177,6 +168,9 @@ def _probe(keys: Table, template: Template, engine: Engine, command: Command, mo
         busy_gauges=tuple(engine.busy_gauges),
         drain_timeout=_seconds(keys.get("rollout", {}).get("drain_timeout", 300)),
         checks=tuple(checks),
+        sampling=template.sampling.ordinary,
+        greedy_sampling=template.sampling.greedy,
+        transforms=template.transforms,
         **readiness,
     )
 

@@ -1,0 +1,38 @@
+title: llama.cpp
+other_names: [llamacpp, llama-cpp, llama_cpp, llama-server]
+command: [llama-server]
+image: ghcr.io/ggml-org/llama.cpp:server-cuda-b9222
+cpu_image: ghcr.io/ggml-org/llama.cpp:server-b9222
+image_program: /app/llama-server
+version_pattern: '\bb(\d+)$'
+hub_model_flag: hf-repo
+model_has_parts: true
+uses_every_gpu: true
+# The gauges that a drain waits on exist only with this.
+args: {metrics: true}
+# The names that its libraries and other engines use.
+aliases:
+  n-ctx: ctx-size
+  max-model-len: ctx-size
+  n-batch: batch-size
+  n-ubatch: ubatch-size
+  n-threads: threads
+  n-parallel: parallel
+  flash-attention: flash-attn
+  served-model-name: alias
+api_key: {env: LLAMA_API_KEY}
+cache_env: {LLAMA_CACHE: llama.cpp}
+busy_gauges: ["llamacpp:requests_processing", "llamacpp:requests_deferred"]
+help_flag: --help
+speculation:
+  method: spec-type
+  methods: {draft_model: draft-simple, eagle3: draft-eagle3, mtp: draft-mtp, ngram: ngram-simple}
+  draft_model: model-draft
+  tokens: spec-draft-n-max
+removed_flags:
+  quantization: {drop: a GGUF file declares its own}
+  draft: &most {to: [spec-draft-n-max]}
+  draft-n: *most
+  draft-max: *most
+  draft-min: &least {to: [spec-draft-n-min]}
+  draft-n-min: *least

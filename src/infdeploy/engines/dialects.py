@@ -1,0 +1,124 @@
+"""Which version of an engine a service runs, and so which flag table speaks for it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from infdeploy.documents.text import quoted
+from infdeploy.engines.flag_tables import FlagTable, read_flag_table
+from infdeploy.engines.images import split_image
+from infdeploy.engines.roles import Engine
+from infdeploy.findings import Findings, Origin
+from infdeploy.formats.template import Template
+
+
+@dataclass(frozen=True)
+class Dialect:
+    engine: Engine
+    # None if nothing tells.
+    version: Version | None = None
+    # The nearest table, and whether it is this very version's.
+    table: FlagTable | None = None
+    table_version: Version | None = None
+    is_exact: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.engine.title} {self.table_version or self.version or ''}".strip()
+
+    def is_at_least(self, version: str) -> bool | None:
+        since = parse_version(version)
+        return None if self.version is None or since is None else Version(self.version.base_version) >= since
+
+
+def parse_version(text: str) -> Version | None:
+    """Also llama.cpp's build numbers, such as b9222."""
+    try:
+        return Version(text.strip().removeprefix("b")) if len(text) < 100 else None
+    except InvalidVersion:
+        return None
+
+
+def version_in_image(engine: Engine, image: str) -> Version | None:
+    parts = split_image(image)
+    found = re.search(engine.version_pattern, parts[1] or "") if parts else None
+    return parse_version(found[1]) if found else None
+
+
+def version_in_pins(engine: Engine, requirements: Iterable[str]) -> Version | None:
+    for text in requirements:
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement:
+            continue
+        pins = [one.version for one in requirement.specifier if one.operator in ("==", "===")]
+        if pins and canonicalize_name(requirement.name) in engine.packages:
+            return parse_version(pins[0])
+    return None
+
+
+def image_of_version(engine: Engine, image: str, version: Version) -> str:
+    """One of the role's own images, with another version in its tag."""
+    repository, _, tag = image.rpartition(":")
+    found = re.search(engine.version_pattern, tag)
+    if not found:
+        return image
+    # A tag has every part of the version: 0.13 is v0.13.0.
+    missing = ".0" * (found[1].count(".") + 1 - len(version.release)) if version.public == version.base_version else ""
+    return f"{repository}:{tag[: found.start(1)]}{version.public}{missing}{tag[found.end(1) :]}"
+
+
+def dialect_of(engine: Engine, version: Version | None) -> Dialect:
+    tables = {parsed: path for name, path in engine.flag_tables.items() if (parsed := parse_version(name))}
+    if not tables:
+        return Dialect(engine, version)
+    nearest = max(tables) if version is None else min(sorted(tables), key=lambda other: _distance(version, other))
+    # A local version, such as 0.35.0+mine, is a build with changes of its own.
+    is_exact = version is not None and (
+        version in tables or (not any(_distance(version, nearest)) and not version.local and not version.is_prerelease)
+    )
+    chosen = version if version is not None and version in tables else nearest
+    return Dialect(engine, version, read_flag_table(tables[chosen]), chosen, is_exact)
+
+
+def _distance(one: Version, other: Version) -> tuple[int, ...]:
+    """Across a major release, the table on the version's side of it is nearer whatever the other numbers say."""
+    ours, theirs = ((*version.release, 0, 0)[:3] for version in (one, other))
+    distance, direction = [], 0
+    for own, their in zip(ours, theirs, strict=True):
+        # Once an earlier part differs, the table that is furthest towards the version wins.
+        distance.append(abs(own - their) if not direction else -direction * their)
+        direction = direction or (own > their) - (own < their)
+    return tuple(distance)
+
+
+def warn_of_missing_table(dialect: Dialect, origin: Origin, findings: Findings) -> None:
+    if dialect.version and dialect.table and not dialect.is_exact:
+        message = f"there is no flag table for {dialect.engine.title} {dialect.version}, so {dialect}'s is used"
+        findings.warn("no-flag-table", message, "the engine itself checks the flags while `up` stages", origin)
+
+
+def hold_to_template(dialect: Dialect, template: Template, findings: Findings) -> None:
+    """A template may say which versions it is for."""
+    if not template.engine_versions:
+        return
+    title, origin, written = dialect.engine.title, template.engine_versions_origin, template.engine_versions
+    measured_on = parse_version(written)
+    try:
+        wanted = SpecifierSet(f"=={measured_on}" if measured_on else re.sub(r"(?<=[=<> ])b(?=\d)", "", written))
+    except InvalidSpecifier:
+        findings.error("bad-version", f"{quoted(written)} is no version range", 'write one such as ">=0.8.0"', origin)
+        return
+    if dialect.version is None:
+        message = f"the template is for {title} {written}, and nothing tells which version the service runs"
+        findings.warn("version-unknown", message, "set the service's `engine_version`", origin)
+    elif not wanted.contains(dialect.version, prereleases=True):
+        report = findings.warn if measured_on else findings.error
+        message = f"the template is for {title} {written}, and the service runs {dialect.version}"
+        report("wrong-version", message, "set the service's `engine_version` or `image` to one in that range", origin)

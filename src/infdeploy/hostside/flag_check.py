@@ -1,0 +1,135 @@
+"""Asks the image or program that is about to run whether it takes a release's flags."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+
+from . import accounts, commands, docker, processes
+from .calls import Call, HostError, Json
+
+# Importing vLLM from a cold disk takes minutes.
+_TIMEOUT = 300
+_MOST_OUTPUT = 4 << 20
+_LISTED = re.compile(r"(?<![\w-])--?[A-Za-z][\w-]*")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# How argparse, llama.cpp and clap refuse an argument. Other failures may come from the bare setting of the trial.
+_REFUSAL = re.compile(
+    r"error\b.*(invalid (choice|argument|value|\w+ value)|(unrecognized|unexpected|unknown) (argument|option)"
+    r"|ambiguous option|(has been|was) removed)",
+    re.IGNORECASE,
+)
+_AS_ACCOUNT = """\
+import os, sys
+os.setgroups([int(group) for group in sys.argv[3].split()])
+os.setgid(int(sys.argv[2]))
+os.setuid(int(sys.argv[1]))
+os.execv(sys.argv[4], sys.argv[4:])
+"""
+
+
+def check(call: Call, release: Json, asked: Json, workdir: str | None) -> str | None:
+    """Raises `HostError` if the engine refuses a flag. Returns why not, if it cannot say."""
+    call.progress("checking flags")
+    name = release["image"] or release["argv"][0]
+    status, text = _ask(call, release, asked["arguments"], workdir)
+    listed = set(_LISTED.findall(text))
+    lines = text.splitlines()
+    fix = "correct the template or `args`, or set `engine_version` to the version that this is"
+    refusals = [line.strip()[:400] for line in lines if _REFUSAL.search(line)] if status else []
+    if refusals:
+        raise HostError("flag-refused", f"{name} refuses the command: {refusals[-1]}", fix)
+    landmark, *flags = asked["flags"]
+    # SGLang lists its flags and may then fail in the help of its other servers, so the status does not count.
+    if status is None or listed.isdisjoint(landmark):
+        last = next((line.strip()[:200] for line in reversed(lines) if line.strip()), "it printed nothing")
+        return f"{name} did not list its flags ({last})"
+    unknown = [names[0] for names in flags if listed.isdisjoint(names) or _is_listed_as_removed(names[0], text)]
+    if unknown:
+        raise HostError("flag-refused", f"{name} does not take {', '.join(unknown)}", fix)
+    return None
+
+
+def _is_listed_as_removed(flag: str, text: str) -> bool:
+    entry = re.search(rf"^ {{0,4}}(?:-\S+, +)*{re.escape(flag)}(?![\w-]).*(?:\n {{6,}}.*)*", text, re.MULTILINE)
+    words = " ".join(entry[0].split()) if entry else ""
+    return bool(re.search(r"\bRemoved\b|argument has been removed", words))
+
+
+def _ask(call: Call, release: Json, arguments: list[str], workdir: str | None) -> tuple[int | None, str]:
+    """The exit status and output. No status if it had to be stopped."""
+    container = f"infdeploy-flags-{uuid.uuid4().hex[:12]}" if release["image"] else None
+    if container:
+        argv, env, folder = _in_container(release, container, workdir), dict(os.environ), "/"
+    else:
+        argv, env, folder = _on_host(release), release["env"], workdir or release["home"]
+    with tempfile.TemporaryFile() as output:
+        try:
+            process = subprocess.Popen(
+                [*argv, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=env,
+                cwd=folder,
+                start_new_session=True,
+            )
+        except OSError as error:
+            return None, str(error)
+        try:
+            status = _wait(call, process, container)
+        finally:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait(30)
+            if container and docker.container(container):
+                commands.run(["docker", "rm", "--force", container])
+        output.seek(0)
+        return status, _COLOUR.sub("", output.read(_MOST_OUTPUT).decode("utf-8", "replace"))
+
+
+def _wait(call: Call, process: subprocess.Popen[bytes], container: str | None) -> int | None:
+    deadline = time.monotonic() + _TIMEOUT
+    while time.monotonic() < deadline and not call.operator_gone.is_set():
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.wait(0.5)
+        # A wrapper may ignore what it is given, and serve.
+        pid = ((docker.container(container) or {}).get("State") or {}).get("Pid") if container else process.pid
+        if pid and _is_listening(pid):
+            break
+    return None
+
+
+def _is_listening(pid: int) -> bool:
+    held = processes.sockets_of(processes.family(pid))
+    return any(listener.socket in held for listener in processes.listeners(pid))
+
+
+def _on_host(release: Json) -> list[str]:
+    program, account = release["argv"][0], release["account"]
+    if os.geteuid() != 0:
+        return [program]
+    uid, gid = accounts.ids(account)
+    groups = " ".join(map(str, os.getgrouplist(account, gid)))
+    return [sys.executable, "-IS", "-c", _AS_ACCOUNT, str(uid), str(gid), groups, program]
+
+
+def _in_container(release: Json, name: str, workdir: str | None) -> list[str]:
+    options = ["--rm", "--name", name, "--network", "none", "--no-healthcheck", "--entrypoint", release["argv"][0]]
+    # Engines load the driver's library before they parse anything, though they take no memory for it.
+    gpus = [str(index) for index in release["gpus"]]
+    if gpus and docker.observe().get("gpu_access") == "cdi":
+        options += [f"--device=nvidia.com/gpu={index}" for index in gpus]
+    elif gpus:
+        options += ["--gpus", f'"device={",".join(gpus)}"']
+    if workdir:
+        options += ["--volume", f"{workdir}:{workdir}:ro", "--workdir", workdir]
+    options += [f"--env={variable}={value}" for variable, value in release["env"].items()]
+    return ["docker", "run", *options, release["image"]]

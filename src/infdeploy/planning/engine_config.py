@@ -1,0 +1,37 @@
+"""The file of an engine that is set by one. The host adds the API key, which is no part of a release."""
+
+from __future__ import annotations
+
+import json
+import tomllib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from infdeploy.documents.toml_syntax import toml_text
+from infdeploy.project.model import Service
+
+
+def render_config(service: Service, model_path: str, on_host: Callable[[str], str]) -> str | None:
+    if service.template.config is None:
+        return None
+
+    def filled(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: filled(item) for key, item in value.items()}
+        return model_path if value == service.model else on_host(value) if isinstance(value, str) else value
+
+    key_table = service.engine.api_key.get("config_key", "").rpartition(".")[0]
+    tables = filled({**({key_table: {}} if key_table else {}), **service.template.config})
+    return f"# Written by infdeploy. The next `infdeploy up` replaces it.\n{toml_text(tables)}"
+
+
+def flat_settings(config: str) -> dict[str, str]:
+    return _flat(tomllib.loads(config), "")
+
+
+def _flat(table: Mapping[str, Any], prefix: str) -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for key, value in table.items():
+        is_table = isinstance(value, dict)
+        flat |= _flat(value, f"{prefix}{key}.") if is_table else {prefix + key: json.dumps(value, default=str)}
+    return flat

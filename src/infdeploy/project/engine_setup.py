@@ -1,0 +1,135 @@
+"""What a service runs: its image and version, and what its template brings to the keys that it leaves out."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from packaging.version import Version
+
+from infdeploy.documents.text import quoted
+from infdeploy.documents.tree import Items, Table
+from infdeploy.engines import dialects
+from infdeploy.engines.command import Command, build_command
+from infdeploy.engines.images import split_image
+from infdeploy.engines.roles import Engine
+from infdeploy.findings import Finding, Findings
+from infdeploy.formats import Overrides, Template
+from infdeploy.project.model import Project
+from infdeploy.project.secrets import SecretSource
+
+
+def overrides_of(keys: Table | None) -> Overrides:
+    if keys is None:
+        return Overrides()
+    return Overrides(
+        keys.get("model"), keys.get("args", Table()), keys.get("config", Table()), "engine_version" in keys
+    )
+
+
+def with_template_defaults(keys: Table, template: Template) -> Table:
+    """Set as keys, so that they meet the same checks."""
+    named_gpus = None
+    if isinstance(template.gpus, tuple):
+        named_gpus = Items(template.origin)
+        named_gpus.extend(template.gpus)
+    merged = Table(keys.origin)
+    for key, value in (("bind", template.bind), ("gpus", named_gpus), ("replicas", template.replicas)):
+        if value is not None:
+            merged.put(key, value, template.origin)
+    merged.overlay(keys)
+    return merged
+
+
+def set_up_engine(
+    keys: Table, template: Template, engine: Engine, model: str, allows_forks: bool, findings: Findings
+) -> tuple[Command, str | None]:
+    """The command, and the image that it runs in."""
+    declared = _declared_version(keys, findings)
+    image = _image(keys, template, engine, declared, findings)
+    found = dialects.version_in_image(engine, image) if image else None
+    found = found or dialects.version_in_pins(engine, keys.get("install", {}).get("pip", ()))
+    # A custom engine's tag says nothing that infdeploy could use.
+    dialect = dialects.dialect_of(engine, declared or (found if engine.command else None))
+    origin = next(
+        (keys.origin_of(key) for key in ("engine_version", "image", "install") if key in keys), template.origin
+    )
+    dialects.warn_of_missing_table(dialect, origin, findings)
+    dialects.hold_to_template(dialect, template, findings)
+    _check_applies(keys, template, engine, findings)
+    args, executable = keys.get("args", Table()), keys.get("executable")
+    own = Findings()
+    command = build_command(dialect, template, model, args, executable, image, own)
+    may_be_forked = allows_forks and template.may_need_fork
+    findings.extend(as_warning(one) if may_be_forked and one.code == "bad-flag-value" else one for one in own)
+    return command, image
+
+
+def key_in(template: Template) -> SecretSource | None:
+    return SecretSource(template.origin, text=template.api_key) if template.api_key else None
+
+
+def report_blockers(project: Project, is_only_checking: bool, findings: Findings) -> None:
+    """A format that this version cannot launch is still valid."""
+    for host in project.hosts.values():
+        for service in host.services.values():
+            for blocker in service.template.blockers if project.selects(host.name, service.name) else ():
+                findings.extend(
+                    [as_warning(blocker) if is_only_checking and blocker.code == "not-launchable" else blocker]
+                )
+
+
+def as_warning(finding: Finding) -> Finding:
+    """What would stop a deployment, said of a file that is only being checked."""
+    return replace(finding, severity="warning")
+
+
+def _declared_version(keys: Table, findings: Findings) -> Version | None:
+    if "engine_version" not in keys:
+        return None
+    version = dialects.parse_version(keys["engine_version"])
+    if version is None:
+        message = f"{quoted(keys['engine_version'])} is no version"
+        findings.error("bad-version", message, 'write one such as "0.35.0"', keys.origin_of("engine_version"))
+    return version
+
+
+def _image(keys: Table, template: Template, engine: Engine, version: Version | None, findings: Findings) -> str | None:
+    if "image" not in keys and ("executable" in keys or "install" in keys):
+        return None
+    gpus = keys.get("gpus", template.gpus if template.gpus is not None else len(template.gpu_types))
+    default = engine.cpu_image if engine.cpu_image and not gpus else engine.image
+    if default and version:
+        default = dialects.image_of_version(engine, default, version)
+    image: str | None = keys.get("image") or template.image or default
+    if image is None:
+        return None
+    origin = keys.origin_of("image") if "image" in keys else template.origin
+    parts = split_image(image)
+    if parts is None:
+        findings.error("bad-image", f'"{image}" is no image name', "write [REGISTRY/]NAME:TAG, in lower case", origin)
+        return image
+    repository, tag, digest = parts
+    # The service's choice of version comes before the template's.
+    is_chosen = ("image" in keys and (tag or digest)) or (version and image == default)
+    if template.image_tag and not is_chosen:
+        return f"{repository}:{template.image_tag}"
+    if not tag and not digest:
+        fix = "add one, or set the template's image_tag"
+        findings.error("image-tag", f'the image "{image}" has no tag', fix, origin)
+    return image
+
+
+def _check_applies(keys: Table, template: Template, engine: Engine, findings: Findings) -> None:
+    if "config" in keys and template.config is None:
+        message = f"`config` is for an engine that is set by a file, and {engine.title} is set by flags"
+        findings.error("conflicting-keys", message, "use `args`", keys.origin_of("config"))
+    if template.config is None and "." in engine.api_key.get("config_key", ""):
+        message = f"{engine.title} is set by a file of its own"
+        findings.error("wrong-format", message, "use that TOML file as the template", template.engine_origin)
+    if "api_key" in keys and engine.api_key_caveat:
+        findings.warn("key-exposed", engine.api_key_caveat, "trust the host's users", keys.origin_of("api_key"))
+    for name, value in keys.get("env", {}).items():
+        rule = engine.env_patterns.get(name)
+        if rule and not re.fullmatch(rule["pattern"], value):
+            findings.error("bad-env", f"{name} is {quoted(value)}", rule["fix"], keys["env"].origin_of(name))
