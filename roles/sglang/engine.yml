@@ -6,6 +6,9 @@ python_command: [python3, -m, sglang.launch_server]
 image: lmsysorg/sglang:v1.0.1
 model_flag: model-path
 served_name_flag: served-model-name
+memory_fraction_flag: mem-fraction-static
+revision_flag: revision
+repository_flags: {tokenizer-path: tokenizer, speculative-draft-model-path: model, lora-paths: model}
 # The gauges that a drain waits on exist only with this.
 args: {enable-metrics: true}
 aliases:

@@ -5,6 +5,8 @@ image: ghcr.io/huggingface/text-generation-inference:3.3.5
 # It sets up the libraries and the Python environment, then runs the launcher.
 image_program: /tgi-entrypoint.sh
 model_flag: model-id
+memory_fraction_flag: cuda-memory-fraction
+revision_flag: revision
 host_flag: hostname
 # Replicas on one host would otherwise share this socket, and the port below.
 args: {shard-uds-path: "/tmp/tgi-${PORT}"}

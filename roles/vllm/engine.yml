@@ -5,6 +5,9 @@ python_command: [python3, -m, vllm.entrypoints.cli.main, serve]
 image: vllm/vllm-openai:v0.35.0
 model_flag: null
 served_name_flag: served-model-name
+memory_fraction_flag: gpu-memory-utilization
+revision_flag: revision
+repository_flags: {tokenizer: tokenizer, speculative-config: model, spec-model: model, speculative-model: model, lora-modules: model}
 negation_prefix: no-
 aliases: {tp: tensor-parallel-size, pp: pipeline-parallel-size, dp: data-parallel-size}
 parallelism: [tensor-parallel-size, pipeline-parallel-size, data-parallel-size]

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A stand-in for nvidia-smi that answers --query-gpu, --query-compute-apps, -L and --version.
+"""A stand-in for nvidia-smi that answers --query-gpu, --query-compute-apps, -L, topo -m and --version.
 
 It reports eight idle H100s, unless the JSON file named by $STANDIN_GPUS_FILE or /etc/standin-gpus.json says otherwise:
 
@@ -8,6 +8,8 @@ It reports eight idle H100s, unless the JSON file named by $STANDIN_GPUS_FILE or
   compute_apps     [{"gpu": 0, "pid": 4242, "process_name": "python3", "used_memory": 70000}]; counts as used memory
   driver_version   "590.48.01"
   cuda_version     "13.1"
+  nvlink           groups of indices that are joined: [[0, 2], [1, 3]]; by default all are
+  lost             indices of GPUs that have fallen off the bus
   driver_mismatch  true: fail as after a driver upgrade with no reboot
 """
 
@@ -133,6 +135,16 @@ def print_csv(query, rows, known, aliases):
         print(", ".join(cell(row.get(field, "[N/A]"), "nounits" not in style and units[field]) for field in fields))
 
 
+def print_topology(indices, groups):
+    def link(one, other):
+        joined = groups is None or any({one, other} <= set(group) for group in groups)
+        return " X " if one == other else "NV18" if joined else "SYS"
+
+    print("\t\x1b[4m" + "".join(f"GPU{index}\t" for index in indices) + "CPU Affinity\tNUMA Affinity\x1b[0m")
+    for one in indices:
+        print("\t".join([f"GPU{one}", *(link(one, other) for other in indices), "0-55", "0"]))
+
+
 def main():
     settings = load_settings()
     driver, cuda = settings["driver_version"], settings["cuda_version"]
@@ -143,7 +155,12 @@ def main():
     if not gpus:
         fail(6, "No devices were found")
     if query := option("--query-gpu"):
-        print_csv(query, gpus, set().union(*gpus), GPU_ALIASES)
+        lost = [gpu for gpu in gpus if gpu["index"] in settings.get("lost", ())]
+        print_csv(query, [gpu for gpu in gpus if gpu not in lost], set().union(*gpus), GPU_ALIASES)
+        for gpu in lost:
+            fail(15, f"Unable to determine the device handle for GPU{gpu['index']}: {gpu['pci.bus_id']}: Unknown Error")
+    elif sys.argv[1:] == ["topo", "-m"]:
+        print_topology([gpu["index"] for gpu in gpus], settings.get("nvlink"))
     elif query := option("--query-compute-apps"):
         print_csv(query, describe_apps(settings, gpus), APP_FIELDS, APP_ALIASES)
     elif option("-L", "--list-gpus") is not None:

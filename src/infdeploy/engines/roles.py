@@ -26,6 +26,9 @@ class Engine:
     host_flag: str | None = "host"
     port_flag: str | None = "port"
     served_name_flag: str | None = None
+    memory_fraction_flag: str | None = None
+    revision_flag: str | None = None
+    repository_flags: Mapping[str, str] = field(default_factory=dict)
     args: Table = field(default_factory=Table)
     env: Mapping[str, str] = field(default_factory=dict)
     cache_env: Mapping[str, str] = field(default_factory=dict)

@@ -2,42 +2,127 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 import shutil
+import threading
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from typing import Iterable, Iterator, Sequence
 
 from . import commands
 from .calls import HostError, Json
 
+_FIELDS = ("index", "uuid", "memory.total", "memory.free", "driver_version", "mig.mode.current")
+# A driver that does not know a field refuses the whole query. The newest is last.
+_NEWER_FIELDS = ("compute_cap", "fabric.state")
+_FAULT = re.compile(r"requires reset|unknown error|is lost", re.IGNORECASE)
+_start_locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
+
 
 def observe() -> Json:
-    """`problem` says why the GPUs cannot be used. That is no error yet: a service may need none."""
+    """`problem` says why no new process can use the GPUs. That is no error yet: a service may need none."""
     if not shutil.which("nvidia-smi"):
         return {"gpus": [], "problem": "it has no nvidia-smi"}
     try:
-        rows, users = _query("gpu", "index,uuid,memory.total,name"), processes()
+        with ThreadPoolExecutor() as pool:
+            topology, cuda, users = pool.submit(_smi, "topo", "-m"), pool.submit(_cuda_version), pool.submit(processes)
+            rows, complaints = _gpu_rows()
+        holders = users.result() if not complaints else []
+        links = _nvlinks(topology.result()[1])
+        cuda_version = cuda.result()
     except HostError as error:
         return {"gpus": [], "problem": error.message}
+    complaints += [f"GPU {row['index']} says {cell}" for row in rows for cell in row.values() if _FAULT.search(cell)]
+    complaints += [
+        f"the NVLink fabric of GPU {row['index']} is not up, which points at nvidia-fabricmanager"
+        for row in rows
+        if row.get("fabric.state") in ("In Progress", "Not Started")
+    ]
     gpus = [
         {
-            "index": int(index),
-            "name": name,
-            "memory_mib": int(memory) if memory.isdigit() else None,
-            "processes": [{"pid": pid, "name": program} for gpu, pid, program in users if gpu == uuid],
+            "index": int(row["index"]),
+            "name": row["name"],
+            "memory_mib": _number(row["memory.total"]),
+            "free_mib": _number(row["memory.free"]),
+            "compute_capability": _number(row.get("compute_cap", "")),
+            "mig": row["mig.mode.current"] == "Enabled",
+            "nvlinks": links.get(int(row["index"]), []),
+            "users": [f"{program} (process {pid})" for gpu, pid, program in holders if gpu == row["uuid"]],
         }
-        for index, uuid, memory, name in rows
-        if index.isdigit()
+        for row in rows
     ]
-    return {"gpus": gpus, "problem": None}
+    return {
+        "gpus": gpus,
+        "problem": complaints[0] if complaints else None,
+        "driver_version": rows[0]["driver_version"] if rows else None,
+        "cuda_version": cuda_version,
+    }
 
 
 def processes() -> list[tuple[str, int, str]]:
     """The GPU's UUID, the process id and its name, for each process that holds GPU memory."""
-    rows = _query("compute-apps", "gpu_uuid,pid,process_name")
+    status, lines = _query("compute-apps", ("gpu_uuid", "pid", "process_name"))
+    if status:
+        raise HostError("driver", _complaint(lines), "repair the driver, or reboot the host")
+    rows = ([cell.strip() for cell in line.split(",", 2)] for line in lines if line.count(",") >= 2)
     return [(uuid, int(pid), name) for uuid, pid, name in rows if pid.isdigit()]
 
 
-def _query(kind: str, fields: str) -> list[list[str]]:
-    status, lines = commands.run(["nvidia-smi", f"--query-{kind}={fields}", "--format=csv,noheader,nounits"], 30)
-    if status:
-        raise HostError("driver", "nvidia-smi fails: " + " ".join(lines[:2]), "repair the driver, or reboot the host")
-    commas = fields.count(",")
-    return [[cell.strip() for cell in line.split(",", commas)] for line in lines if line.count(",") >= commas]
+@contextlib.contextmanager
+def starting_on(indices: Iterable[int]) -> Iterator[None]:
+    """One start at a time on a shared GPU: an engine measures free memory, and fails if it moves meanwhile."""
+    with contextlib.ExitStack() as held:
+        for index in sorted(indices):
+            held.enter_context(_start_locks[index])
+        yield
+
+
+def _gpu_rows() -> tuple[list[dict[str, str]], list[str]]:
+    """A lost GPU is a line of complaint among the healthy ones' rows."""
+    for known in reversed(range(len(_NEWER_FIELDS) + 1)):
+        fields = (*_FIELDS, *_NEWER_FIELDS[:known], "name")
+        status, lines = _query("gpu", fields)
+        if not any("not a valid field" in line for line in lines):
+            break
+    cells = {line: [cell.strip() for cell in line.split(",", len(fields) - 1)] for line in lines if line.strip()}
+    rows = {line: row for line, row in cells.items() if len(row) == len(fields) and row[0].isdigit()}
+    others = [line for line in cells if line not in rows]
+    failed = status or any(_FAULT.search(line) for line in others)
+    return [dict(zip(fields, row)) for row in rows.values()], [_complaint(others)] if failed else []
+
+
+def _cuda_version() -> str | None:
+    """The newest CUDA that the driver runs. Driver 610 renamed the line, and old ones have no --version."""
+    for options in (["--version"], []):
+        found = re.search(r"CUDA (?:UMD )?version\s*:\s*(\d+\.\d+)", "\n".join(_smi(*options)[1]), re.IGNORECASE)
+        if found:
+            return found[1]
+    return None
+
+
+def _nvlinks(matrix: list[str]) -> dict[int, list[int]]:
+    rows = [re.sub(r"\x1b\[\d*m", "", line).split() for line in matrix]
+    columns = [int(word[3:]) for word in (rows[0] if rows else ()) if re.fullmatch(r"GPU\d+", word)]
+    return {
+        int(row[0][3:]): [peer for peer, link in zip(columns, row[1:]) if link.startswith("NV")]
+        for row in rows[1:]
+        if row and re.fullmatch(r"GPU\d+", row[0])
+    }
+
+
+def _number(cell: str) -> float | None:
+    """None for `[N/A]` and its kin, as a GB10 gives for its memory."""
+    return float(cell) if re.fullmatch(r"\d+(\.\d+)?", cell) else None
+
+
+def _complaint(lines: list[str]) -> str:
+    return "nvidia-smi says: " + " ".join(lines[:2]).strip()
+
+
+def _query(kind: str, fields: Sequence[str]) -> tuple[int, list[str]]:
+    return _smi(f"--query-{kind}={','.join(fields)}", "--format=csv,noheader,nounits")
+
+
+def _smi(*options: str) -> tuple[int, list[str]]:
+    return commands.run(["nvidia-smi", *options], 30)

@@ -7,9 +7,9 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-from . import accounts, disk, gpus, processes, staging
+from . import accounts, disk, gpus, machine, processes, staging
 from .calls import Call, HostError, Json
-from .layout import API_KEY
+from .layout import API_KEY, expand_home
 from .probe import Server
 from .runtimes import runner_for
 from .secrets import Secrets, fingerprint
@@ -34,6 +34,7 @@ def observe(call: Call, store: Store, needs: Json, nonce: str, holder: str | Non
         "login": accounts.login(),
         "systemd": os.path.isdir("/run/systemd/system"),
         "supervisor": staging.supervisor_version(store),
+        "machine": machine.observe(expand_home(needs["model_cache"] or store.models, accounts.login()[1])),
         "gpus": gpu_facts.result() if gpu_facts else {"gpus": [], "problem": None},
         "docker": docker_facts.result() if docker_facts else None,
         "programs": [[name, path, shutil.which(name, path=path)] for name, path in needs["programs"]],

@@ -42,7 +42,8 @@ def switch(
     replica.keep_hand_edits(release)
     replica.drain(probe["drain_timeout"])
     try:
-        proof = replica.change_to(release, probe, secrets)
+        with gpus.starting_on(release["gpus"]):
+            proof = replica.change_to(release, probe, secrets)
     except HostError as error:
         restored = replica.restore(previous if was_running and previous and previous["id"] != release["id"] else None)
         with contextlib.suppress(OSError):

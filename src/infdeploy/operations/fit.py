@@ -140,13 +140,12 @@ def _read_template(name: str | Path, extra_vars: Mapping[str, Any] | Sequence[st
     findings.raise_errors()
     if service is None:
         raise BadInput(findings)
-    tag = re.search(r":v?(\d+\.\d+)[^:/]*$", service.image or "")
     return _Server(
         engine=service.engine.name,
         model=service.model,
         words=service.command.words,
         gpus=service.gpu_count or 1,
-        version=tag[1] if tag else None,
+        version=service.command.engine_version,
         env=service.env,
         origin=Origin(path),
     )

@@ -170,7 +170,9 @@ class Rollout:
         )
 
     def _remove(self, turn: Turn) -> Any:
-        return self._call(turn, "remove", name=turn.step.name, run=self._session.run)
+        return self._call(
+            turn, "suspend" if turn.step.is_pause else "remove", name=turn.step.name, run=self._session.run
+        )
 
     def _call(self, turn: Turn, call: str, /, **arguments: Any) -> Any:
         """The host's reply. A failure, wherever it arose, is under `error`."""

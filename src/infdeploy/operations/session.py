@@ -65,8 +65,11 @@ class Session:
             self._connector = Connector(self.fleet.accept_new_host_keys)
             _allow_many_sockets()
         failures = in_parallel(lambda host: self._observe(host, lock), hosts, self.fleet.forks)
-        self.findings.extend(failure.at(host.name) for host, failure in zip(hosts, failures, strict=True) if failure)
-        return all(self.fleet.skip_unreachable and failure.code != "locked" for failure in filter(None, failures))
+        failed = [(host, failure) for host, failure in zip(hosts, failures, strict=True) if failure]
+        # A host in maintenance may well be switched off.
+        faults = [(host, failure) for host, failure in failed if not host.in_maintenance or failure.code == "locked"]
+        self.findings.extend(failure.at(host.name) for host, failure in faults)
+        return all(self.fleet.skip_unreachable and failure.code != "locked" for _, failure in faults)
 
     def call(self, host: str, subject: str, name: str, /, **arguments: Any) -> Any:
         """Calls `hostside`, and passes its progress on."""

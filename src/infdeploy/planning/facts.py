@@ -21,12 +21,26 @@ NVIDIA_MODPROBE: ProgramQuery = ("nvidia-modprobe", None)
 class Gpu:
     index: int
     name: str | None = None
-    memory_mib: int | None = None
-    users: tuple[str, ...] = ()
+    memory_mib: float | None = None
+    free_mib: float | None = None
+    compute_capability: float | None = None
+    mig: bool = False
+    nvlinks: Sequence[int] = ()
+    users: Sequence[str] = ()
+    is_assumed: bool = False
 
     def is_a(self, gpu_type: str) -> bool:
         """`rtx6000-pro` is an "NVIDIA RTX PRO 6000 Blackwell"; `h200` is no GH200."""
         return self.name is None or _words(gpu_type) <= _words(self.name)
+
+
+@dataclass(frozen=True)
+class Machine:
+    architecture: str | None = None
+    cores: int | None = None
+    ram_mib: int | None = None
+    # Where the weights go.
+    free_disk_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -99,6 +113,9 @@ class HostFacts:
     # None: nothing is known, so there are as many as are asked for.
     gpus: tuple[Gpu, ...] | None = None
     gpu_problem: str | None = None
+    driver_version: str | None = None
+    cuda_version: str | None = None
+    machine: Machine = field(default_factory=Machine)
     docker: Docker = field(default_factory=Docker)
     programs: Mapping[ProgramQuery, str | None] = field(default_factory=dict)
     accounts: Mapping[str, Sequence[int] | None] = field(default_factory=dict)
@@ -118,16 +135,11 @@ class HostFacts:
             privileged=seen["privileged"],
             systemd=seen["systemd"],
             supervisor_version=seen["supervisor"],
-            gpus=tuple(
-                Gpu(
-                    gpu["index"],
-                    gpu["name"],
-                    gpu["memory_mib"],
-                    tuple(f"{one['name']} (process {one['pid']})" for one in gpu["processes"]),
-                )
-                for gpu in seen["gpus"]["gpus"]
-            ),
+            gpus=tuple(Gpu(**gpu) for gpu in seen["gpus"]["gpus"]),
             gpu_problem=seen["gpus"]["problem"],
+            driver_version=seen["gpus"].get("driver_version"),
+            cuda_version=seen["gpus"].get("cuda_version"),
+            machine=Machine(**seen["machine"]),
             docker=Docker(**seen["docker"] or {}),
             programs={(name, path): found for name, path, found in seen["programs"]},
             accounts=seen["accounts"],
@@ -154,6 +166,7 @@ def needs(host: Host) -> dict[str, Any]:
         "programs": [NVIDIA_MODPROBE, *filter(None, map(program_query, services))],
         "accounts": [service.user for service in services if service.user],
         "bundles": [service.bundle.digest for service in services if service.bundle],
+        "model_cache": host.model_cache,
         "ports": [service.port for service in services],
     }
 
@@ -164,12 +177,13 @@ def assume(host: Host) -> tuple[HostFacts, list[str]]:
     home = "/root" if user == "root" else f"/home/{user}"
     wanted, declared = needs(host), host.gpus
     programs = {query: f"/usr/bin/{query[0]}" for query in wanted["programs"] if query != NVIDIA_MODPROBE}
+    memory_mib = declared.memory_gb * 1024 if declared and declared.memory_gb else None
     facts = HostFacts(
         root=expand_home(host.state_folder or "~/.local/state/infdeploy", home),
         login_user=user,
         login_home=home,
         privileged=host.needs_root or host.uses_sudo or user == "root",
-        gpus=tuple(Gpu(index, declared.type) for index in range(declared.count))
+        gpus=tuple(Gpu(index, declared.type, memory_mib, is_assumed=True) for index in range(declared.count))
         if declared and declared.count is not None
         else None,
         programs=programs,

@@ -10,10 +10,11 @@ from infdeploy.findings import Findings
 from infdeploy.hostside.processes import addresses_clash
 from infdeploy.planning import changes, preflight
 from infdeploy.planning.facts import Deployed, HostFacts
-from infdeploy.planning.placement import HostPlacement, Seat, place
+from infdeploy.planning.placement import place
 from infdeploy.planning.release import Release
 from infdeploy.planning.rendering import render_release
 from infdeploy.planning.role_files import RoleFiles
+from infdeploy.planning.seating import WHOLE_GPU, HostPlacement, Seat
 from infdeploy.project.model import Project, Service
 from infdeploy.project.secrets import SecretSource
 
@@ -35,6 +36,8 @@ class Step:
     # Replicas on this host that hold its GPUs or port: those that are going, and those whose update frees them.
     displaces: tuple[str, ...] = ()
     follows: tuple[str, ...] = ()
+    # For a removal: it is only stopped, and keeps its releases, GPUs and port.
+    is_pause: bool = False
 
     @property
     def old_release(self) -> Release | None:
@@ -64,11 +67,14 @@ def make_plan(
             continue
         planned = {step.name: step for step in _host_steps(placement, roles, fingerprints)}
         selected = [step for step in planned.values() if project.selects(host.name, step.service)]
-        if not host.absent:
+        if not host.absent and not host.in_maintenance:
             preflight.check_declared_gpus(host, placement.facts, findings)
+            preflight.warn_of_gpus(placement, findings)
         for step in selected:
             if step.spec:
                 preflight.check_host_can_run(host, placement.facts, step.spec, findings)
+                if step.action == "update":
+                    preflight.check_host_can_start(host, placement.facts, step.spec, findings)
                 step = _with_dependencies(step, planned, selected, placement.facts, findings)
             _warn_of_surprises(step, findings)
             if step.action in ("update", "remove") and step.old_release and step.old_release.runtime == "systemd":
@@ -92,6 +98,10 @@ def _host_steps(placement: HostPlacement, roles: RoleFiles, fingerprints: Mappin
     for replica in placement.leaving.values():
         reason = "the host is marked absent" if host.absent else "the files no longer ask for it"
         yield Step.for_deployed(host.name, replica, "remove", reason)
+    for service in host.services if host.in_maintenance else ():
+        for replica in placement.deployed(service):
+            if replica.release and (replica.running or replica.starts_at_boot):
+                yield replace(Step.for_deployed(host.name, replica, "remove", "stopped for maintenance"), is_pause=True)
 
 
 def _reasons(
@@ -133,16 +143,16 @@ def _with_dependencies(
             refuse(
                 "port-overlap", f"and {other.name} both need port {release.port}", "give each service its own `port`"
             )
-    displaces, follows = [], []
+    displaces, follows, crowded = [], [], _crowded_gpus(release, planned, facts)
     for holder in facts.replicas:
         held, other_step = holder.release, planned.get(holder.name)
-        if (
-            holder.name == step.name
-            or not held
-            or (held.port != release.port and set(held.gpus).isdisjoint(release.gpus))
-        ):
+        if holder.name == step.name or not held or (held.port != release.port and crowded.isdisjoint(held.gpus)):
             continue
         what = f"port {held.port}" if held.port == release.port else "the GPUs"
+        making_way = ("remove", "update") if step.action == "create" else ("remove",)
+        if held.port != release.port and not (other_step and other_step.action in making_way):
+            # A neighbour on a shared GPU, which placement has left room for.
+            continue
         if other_step is None:
             refuse("port-overlap", f"needs {what} of {holder.name}", "set another `port`, or remove that service")
         elif other_step.release and other_step.release.port == release.port:
@@ -158,6 +168,17 @@ def _with_dependencies(
     return replace(step, displaces=tuple(displaces), follows=tuple(follows))
 
 
+def _crowded_gpus(release: Release, planned: Mapping[str, Step], facts: HostFacts) -> set[int]:
+    """Those of its GPUs that would be over-full if every other replica had both what it has and what it will get."""
+    others = [*(one.release for one in facts.replicas), *(step.release for step in planned.values())]
+    shares: dict[int, dict[str, float]] = {index: {} for index in release.gpus}
+    for other in filter(None, others):
+        for index in shares.keys() & set(other.gpus):
+            shares[index][other.name] = max(other.gpu_share or 1, shares[index].get(other.name, 0))
+    own = {release.name: release.gpu_share or 1}
+    return {index for index, held in shares.items() if sum({**held, **own}.values()) > WHOLE_GPU}
+
+
 def _warn_of_surprises(step: Step, findings: Findings) -> None:
     for path in step.deployed.overrides if step.deployed and step.spec else ():
         message = f"{step.host}: {path} overrides the unit of {step.name}"
@@ -169,6 +190,11 @@ def _warn_of_orphans(
 ) -> None:
     for replica in placement.facts.replicas:
         is_ours = (replica.source, replica.namespace) == (project.source, placement.host.namespace)
-        if is_ours and replica.release and replica.name not in planned:
+        if (
+            is_ours
+            and replica.release
+            and replica.name not in planned
+            and replica.service not in placement.host.services
+        ):
             message = f"{replica.service} is still deployed, and {project.source} no longer names it"
             findings.warn("orphan", message, "remove it with `infdeploy up --prune`")

@@ -5,24 +5,28 @@ from __future__ import annotations
 from infdeploy.findings import Findings
 from infdeploy.hostside.layout import SERVICE_ACCOUNT
 from infdeploy.planning.facts import HostFacts, program_query
+from infdeploy.planning.seating import HostPlacement
+from infdeploy.planning.suitability import SOLD_SIZE_TOLERANCE, host_objection
 from infdeploy.project.model import Host, Service
 
-# Marketing sizes mislead: a "48 GB" L40S has 45 GiB.
-_MEMORY_TOLERANCE = 0.9
+_MOST_SHARED = 0.95
 
 
 def check_declared_gpus(host: Host, facts: HostFacts, findings: Findings) -> None:
     declared, found = host.gpus, facts.gpus
-    if declared is None or found is None:
+    # A driver that is out of order is reported for the replicas that it concerns.
+    if declared is None or found is None or (facts.gpu_problem and facts.replicas):
         return
-    least_mib = (declared.memory_gb or 0) * 1024 * _MEMORY_TOLERANCE
+    least_mib = (declared.memory_gb or 0) * 1024 * SOLD_SIZE_TOLERANCE
     if (
         (len(found) != declared.count if declared.count is not None else not found)
         or (declared.type and not all(gpu.is_a(declared.type) for gpu in found))
         or any(gpu.memory_mib is not None and gpu.memory_mib < least_mib for gpu in found)
     ):
         wanted = ", ".join(f"{key} {value}" for key, value in vars(declared).items() if value is not None)
-        has = f"it has {len(found)} x {found[0].name} with {found[0].memory_mib} MiB" if found else "it has none"
+        has = (
+            f"it has {len(found)} x {found[0].name} with {found[0].memory_mib or 0:.0f} MiB" if found else "it has none"
+        )
         message = f"{host.name} should have GPUs of {wanted}, but {facts.gpu_problem or has}"
         findings.error("wrong-gpus", message, "repair the host, or correct infdeploy_gpus", host.origin)
 
@@ -50,6 +54,24 @@ def check_host_can_run(host: Host, facts: HostFacts, service: Service, findings:
     if service.runtime == "systemd" and service.user == facts.login_user != "root":
         message = f"{service.name} runs as the login user, whose shared memory logind may delete at logout"
         findings.warn("login-user", message, "remove `user` to use a system account", service.origin_of("user"))
+
+
+def check_host_can_start(host: Host, facts: HostFacts, service: Service, findings: Findings) -> None:
+    """For a replica that is about to be stopped: with a broken driver, neither release could start again."""
+    if objection := host_objection(facts, service, is_staged=True):
+        message = f"{host.name} could not start {service.name} again: {objection}"
+        findings.error("host-unfit", message, "repair the host, or set its infdeploy_state: maintenance", host.origin)
+
+
+def warn_of_gpus(placement: HostPlacement, findings: Findings) -> None:
+    host, facts = placement.host, placement.facts
+    if facts.gpu_problem and placement.seated:
+        message = f"{host.name}: {facts.gpu_problem}"
+        findings.warn("gpu-problem", message, "running servers go on, but none can start there", host.origin)
+    for index, shares in placement.seated.items():
+        if len(shares) > 1 and round(sum(shares.values()), 6) > _MOST_SHARED:
+            message = f"{host.name}: the shares of GPU {index} leave no room for each process's CUDA context"
+            findings.warn("tight-shares", message, f"let them sum to {_MOST_SHARED} at most", host.origin)
 
 
 def warn_of_reload(host: Host, facts: HostFacts, findings: Findings) -> None:

@@ -38,6 +38,7 @@ class Release:
     api_key: Mapping[str, str] | None
     # The unit, stack or program, by path.
     files: Mapping[str, str]
+    gpu_share: float | None = None
     id: str = ""
     # The file of an engine that is set by one, without the API key.
     config: str | None = None

@@ -12,9 +12,9 @@ from infdeploy.formats.placeholders import fill_address, fill_folders
 from infdeploy.hostside.layout import SERVICE_ACCOUNT, Layout
 from infdeploy.planning.engine_config import render_config
 from infdeploy.planning.facts import DOCKER, NVIDIA_MODPROBE, HostFacts, program_query
-from infdeploy.planning.placement import Seat
 from infdeploy.planning.release import Release, qualified
 from infdeploy.planning.role_files import RoleFiles
+from infdeploy.planning.seating import Seat
 from infdeploy.project.model import Host, Service
 
 # Requests were drained before the stop, so this only bounds a server that hangs on its way out.
@@ -78,6 +78,7 @@ def render_release(seat: Seat, host: Host, facts: HostFacts, roles: RoleFiles) -
         port=seat.port,
         bind=service.bind,
         gpus=list(seat.gpus),
+        gpu_share=service.gpu_share,
         argv=argv,
         env={},
         image=service.image,
@@ -131,6 +132,8 @@ def _env(release: Release, service: Service, listen: str) -> dict[str, str]:
     if release.gpus:
         # CUDA would number the fastest GPU first, unlike nvidia-smi.
         env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+    if release.gpu_share and not engine.memory_fraction_flag:
+        env["GPU_SHARE"] = str(release.gpu_share)
     if not release.image:
         # Engines build kernels with the ninja and nvcc that they find on PATH.
         own = [f"{release.environment}/bin"] if release.environment else []

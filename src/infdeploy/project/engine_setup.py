@@ -15,6 +15,7 @@ from infdeploy.engines.images import split_image
 from infdeploy.engines.roles import Engine
 from infdeploy.findings import Finding, Findings
 from infdeploy.formats import Overrides, Template
+from infdeploy.formats.template import flag_key
 from infdeploy.project.model import Project
 from infdeploy.project.secrets import SecretSource
 
@@ -57,7 +58,7 @@ def set_up_engine(
     dialects.warn_of_missing_table(dialect, origin, findings)
     dialects.hold_to_template(dialect, template, findings)
     _check_applies(keys, template, engine, findings)
-    args, executable = keys.get("args", Table()), keys.get("executable")
+    args, executable = _args(keys, engine, findings), keys.get("executable")
     own = Findings()
     command = build_command(dialect, template, model, args, executable, image, own)
     may_be_forked = allows_forks and template.may_need_fork
@@ -84,6 +85,18 @@ def as_warning(finding: Finding) -> Finding:
     return replace(finding, severity="warning")
 
 
+def _args(keys: Table, engine: Engine, findings: Findings) -> Table:
+    """The service's own, and the memory fraction that its share of a GPU sets."""
+    args = Table(keys.origin)
+    args.overlay(keys.get("args", Table()))
+    if "gpu_share" in keys and engine.memory_fraction_flag:
+        if engine.memory_fraction_flag in map(flag_key, args):
+            message = f"`gpu_share` sets {engine.memory_fraction_flag}, and so does `args`"
+            findings.error("conflicting-keys", message, "keep `gpu_share` alone", keys.origin_of("gpu_share"))
+        args.put(engine.memory_fraction_flag, keys["gpu_share"], keys.origin_of("gpu_share"))
+    return args
+
+
 def _declared_version(keys: Table, findings: Findings) -> Version | None:
     if "engine_version" not in keys:
         return None
@@ -98,7 +111,7 @@ def _image(keys: Table, template: Template, engine: Engine, version: Version | N
     if "image" not in keys and ("executable" in keys or "install" in keys):
         return None
     gpus = keys.get("gpus", template.gpus if template.gpus is not None else len(template.gpu_types))
-    default = engine.cpu_image if engine.cpu_image and not gpus else engine.image
+    default = engine.cpu_image if engine.cpu_image and not gpus and "gpu_share" not in keys else engine.image
     if default and version:
         default = dialects.image_of_version(engine, default, version)
     image: str | None = keys.get("image") or template.image or default

@@ -59,10 +59,6 @@ def read_host(entry: inventory.Host, variables: Variables, findings: Findings) -
     values: Table | None = check(given, "inventory", findings, origin=entry.origin, pointer="/$defs/variables")
     if values is None:
         return None
-    if values.get("infdeploy_state") == "maintenance":
-        message = "this version does not support infdeploy_state: maintenance"
-        fix = "use `infdeploy down --limit` and `absent`"
-        findings.error("unsupported", message, fix, values.origin_of("infdeploy_state"))
     host = Host(
         name=entry.name,
         origin=entry.origin,
@@ -74,6 +70,7 @@ def read_host(entry: inventory.Host, variables: Variables, findings: Findings) -
         model_cache=_host_path(values, "infdeploy_model_cache", findings),
         namespace=values.get("infdeploy_namespace") or None,
         absent=values.get("infdeploy_state") == "absent",
+        in_maintenance=values.get("infdeploy_state") == "maintenance",
     )
     return host if findings.errors_reported == errors_before else None
 

@@ -108,6 +108,8 @@ class Service:
     probe: Probe
     rollout: Rollout
     keep_releases: int
+    gpu_share: float | None = None
+    prefetch: tuple[str, ...] = ()
 
     def server_secrets(self) -> dict[str, SecretSource]:
         """What the server itself gets, by the names that hosts keep them under."""
@@ -133,6 +135,7 @@ class Host:
     model_cache: str | None = None
     namespace: str | None = None
     absent: bool = False
+    in_maintenance: bool = False
     services: Mapping[str, Service] = field(default_factory=dict)
 
     @property

@@ -20,7 +20,7 @@ from infdeploy.project.model import Probe, RegistryLogin, Rollout, Runtime, Serv
 from infdeploy.project.places import find_template
 from infdeploy.project.secrets import SecretSource
 
-_RESERVED_KEYS = ("prefetch", "gpu_share", "nodes", "gateway", "hooks")
+_RESERVED_KEYS = ("nodes", "gateway", "hooks")
 _SECRET_LOOKING = re.compile(r"(^|_)(TOKEN|API_KEY|PASSWORD|SECRET|SECRET_ACCESS_KEY)$")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "": 1}
 
@@ -81,7 +81,7 @@ class ServiceReader:
     def _build(self, keys: Table, template: Template, engine: Engine, runtime: Runtime) -> Service:
         findings, model = self._findings, keys.get("model", template.model)
         command, image = engine_setup.set_up_engine(keys, template, engine, model, self._allows_forks, findings)
-        gpus = keys.get("gpus", command.gpus)
+        gpus = keys.get("gpus", command.gpus or int("gpu_share" in keys))
         rollout, login = keys.get("rollout", {}), keys.get("registry_auth")
         serial = rollout.get("serial", 1)
         return Service(
@@ -111,6 +111,8 @@ class ServiceReader:
                 tuple(serial) if isinstance(serial, list) else (serial,), rollout.get("on_failure", "rollback")
             ),
             keep_releases=keys.get("keep_releases", 5),
+            gpu_share=keys.get("gpu_share"),
+            prefetch=tuple(keys.get("prefetch", ())),
         )
 
     def _bundle(self, files: Any, template: Template) -> bundles.Bundle | None:
@@ -205,6 +207,8 @@ def _check_keys_apply(keys: Table, service: Service, findings: Findings) -> None
             findings.warn("idle-gpus", message, "raise the parallelism, or `replicas`", service.origin_of("gpus"))
     if service.replicas == "max" and not service.gpu_count:
         refuse("replicas", "`replicas: max` fills GPUs, and this service uses none", "write a number, or set `gpus`")
+    if service.gpu_share and not service.gpu_count:
+        refuse("gpu_share", "`gpu_share` is a share of a GPU, and `gpus` gives none", "remove one of them")
     if service.gpu_count and "CUDA_VISIBLE_DEVICES" in service.env:
         refuse("env", "CUDA_VISIBLE_DEVICES is set by infdeploy", "name the GPUs with `gpus: [...]`")
     for name in service.env.keys() & set(service.engine.address_env.values()):
