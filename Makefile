@@ -3,7 +3,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: demo demo-down test lint lab lab-down clean
+.PHONY: demo demo-down test test-engines lint lab lab-down clean
 
 demo: .venv/installed
 	$(BIN)/infdeploy up -i inventories/local.yml
@@ -17,7 +17,13 @@ demo-down: .venv/installed
 
 test: lint
 	$(BIN)/python -m tests.lab prepare
+	$(BIN)/python -m scripts.real_engines
 	$(BIN)/python -m pytest
+
+# The commands against vLLM's and SGLang's own parsers. The first run installs those in ~/.cache.
+test-engines: .venv/installed-for-tests
+	$(BIN)/python -m scripts.real_engines
+	$(BIN)/python -m pytest -m real_engines
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check

@@ -74,7 +74,7 @@ def main() -> None:
     if given.engine == "llama.cpp":
         flags = llama_server_flags(given.program)
     else:
-        flags = real_engines.flags_of(given.engine, given.version)
+        flags = real_engines.ask(given.engine, given.version).flags
     print(f"{write_table(given.engine, given.version, flags)}: {len(flags)} flags")
 
 

@@ -4,11 +4,15 @@ import json
 import os
 import subprocess
 import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from scripts.real_engines.installing import environment_of
 
+# The versions of the default images, which the tests ask.
+TESTED = {"vllm": "0.35.0", "sglang": "1.0.1"}
 _TIMEOUT = 600
 # No GPU, no hub, no usage reports, and no looking for an outside address.
 QUIET_AND_OFFLINE = {
@@ -22,19 +26,17 @@ QUIET_AND_OFFLINE = {
 }
 
 
-def flags_of(engine: str, version: str) -> dict[str, Any]:
-    """The entries of a flag table."""
-    flags: dict[str, Any] = _ask(engine, version, None)
-    return flags
+@dataclass(frozen=True)
+class Answer:
+    # The entries of a flag table.
+    flags: dict[str, Any]
+    help: str
+    # For each command: its `refusal`, or the parsed `values`.
+    verdicts: list[dict[str, Any]]
 
 
-def parse(engine: str, version: str, commands: list[list[str]]) -> list[dict[str, Any]]:
-    """For each list of the words after `serve`: its `refusal`, or the parsed `values`. A load is slow, so batch."""
-    verdicts: list[dict[str, Any]] = _ask(engine, version, commands)
-    return verdicts
-
-
-def _ask(engine: str, version: str, commands: list[list[str]] | None) -> Any:
+def ask(engine: str, version: str, commands: Sequence[Sequence[str]] = ()) -> Answer:
+    """A command is the words after `serve`. Loading a parser takes many seconds, so ask everything at once."""
     python = environment_of(engine, version) / "bin/python"
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "answer.json")
@@ -49,4 +51,4 @@ def _ask(engine: str, version: str, commands: list[list[str]] | None) -> Any:
         )
         if done.returncode:
             raise RuntimeError(f"cannot load the parser of {engine} {version}:\n{done.stderr[-3000:]}")
-        return json.loads(answer.read_text())
+        return Answer(**json.loads(answer.read_text()))

@@ -42,6 +42,7 @@ def describe(parser: argparse.ArgumentParser, registries: Mapping[str, Collectio
             "aliases": [other for other in names if other != name and other not in off],
             # The form that every version takes comes first.
             "off": sorted(off, key=lambda other: not other.startswith("--no-")),
+            "unlisted": action.help == argparse.SUPPRESS,
             "deprecated": _is_deprecated(action),
             "successor": _is_deprecated(action) and action.dest in current and current[action.dest].option_strings[0],
         }

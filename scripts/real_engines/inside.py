@@ -1,6 +1,6 @@
 """Runs in an engine's environment: `inside.py ENGINE ANSWER_FILE`.
 
-Standard input has a JSON list of commands to parse, or null to ask for the flag table.
+Standard input has a JSON list of commands to parse.
 """
 
 import argparse
@@ -126,7 +126,11 @@ def verdict(engine: Engine, words: list[str]) -> dict:
 
 def main() -> None:
     engine, commands = {"vllm": load_vllm, "sglang": load_sglang}[sys.argv[1]](), json.load(sys.stdin)
-    answer = describe(engine.parser, engine.registries) if commands is None else [verdict(engine, c) for c in commands]
+    answer = {
+        "flags": describe(engine.parser, engine.registries),
+        "help": argparse.ArgumentParser.format_help(engine.parser),
+        "verdicts": [verdict(engine, words) for words in commands],
+    }
     Path(sys.argv[2]).write_text(json.dumps(answer, default=str))
 
 

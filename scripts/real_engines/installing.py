@@ -25,11 +25,19 @@ WITHOUT_REQUIREMENTS = ("compressed-tensors", "xgrammar")
 IMPORTED_BUT_UNDECLARED = {"vllm": ["loguru", "orjson"], "sglang": ["dill", "loguru", "orjson", "triton"]}
 
 
+def is_installed(engine: str, version: str) -> bool:
+    return (_home(engine, version) / "complete").exists()
+
+
+def _home(engine: str, version: str) -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache.absolute() / "infdeploy-engines" / f"{engine}-{version}"
+
+
 def environment_of(engine: str, version: str) -> Path:
     """The virtual environment that holds this version, built on first use."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    home = cache / "infdeploy-engines" / f"{engine}-{version}"
-    if not (home / "complete").exists():
+    home = _home(engine, version)
+    if not is_installed(engine, version):
         print(f"installing the parser of {engine} {version} in {home}", file=sys.stderr)
         shutil.rmtree(home, ignore_errors=True)
         _install(engine, version, home)

@@ -76,6 +76,10 @@ class Findings:
             # Repeats count too, so that a caller can tell whether its own step failed.
             self.errors_reported += finding.severity == "error"
 
+    def withdraw(self, warnings: Iterable[Finding]) -> None:
+        for warning in warnings:
+            self._found.pop(warning, None)
+
     def promote_warnings(self) -> None:
         self.errors_reported += sum(finding.severity == "warning" for finding in self._found)
         self._found = dict.fromkeys(replace(finding, severity="error") for finding in self._found)

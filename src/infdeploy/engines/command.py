@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
+
+from packaging.version import Version
 
 from infdeploy.documents.tree import Table
 from infdeploy.engines import flag_rules
@@ -15,9 +17,9 @@ from infdeploy.engines.roles import Engine
 from infdeploy.engines.speculation import speculation_settings
 from infdeploy.engines.translating import translate
 from infdeploy.engines.wording import words_of
-from infdeploy.findings import Findings
+from infdeploy.findings import Finding, Findings
 from infdeploy.formats.placeholders import HOST_MARK, PORT_MARK, fill_address
-from infdeploy.formats.template import Setting, Template
+from infdeploy.formats.template import Setting, Template, flag_key
 
 # OWNER/NAME, and for llama.cpp a :QUANTIZATION after it.
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.gguf)(:\w+)?")
@@ -49,6 +51,14 @@ class Command:
     def argv(self, host: str, port: int, key_file: str | None = None) -> list[str]:
         key = [self.key_file_flag, key_file] if self.key_file_flag and key_file else []
         return [*(fill_address(word, host, port) for word in self.words), *key]
+
+
+@dataclass(frozen=True)
+class VersionGuess:
+    """What was said of a command that was made for the newest version, and how to make it for the true one."""
+
+    warnings: tuple[Finding, ...]
+    command_for: Callable[[Version, Findings], Command]
 
 
 def build_command(
@@ -158,7 +168,9 @@ def _flag_check(dialect: Dialect, program: list[str], worded: list[list[str]]) -
         name = re.split("[.=]", words[0])[0]
         # Help may list a switch without its negation.
         positive = name.replace(f"--{engine.negation_prefix}", "--", 1) if engine.negation_prefix else name
-        flags.append((name, positive))
+        known = dialect.table and dialect.table.get(flag_key(positive))
+        if not (known and known.unlisted):
+            flags.append((name, positive))
     return FlagCheck((*program[1:], *(word for words in worded for word in words), engine.help_flag), tuple(flags))
 
 

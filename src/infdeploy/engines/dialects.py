@@ -38,9 +38,9 @@ class Dialect:
 
 
 def parse_version(text: str) -> Version | None:
-    """Also llama.cpp's build numbers, such as b9222."""
+    """Also llama.cpp's build numbers, such as b9222. A wheel's `+cu130` changes no flag, and is left out."""
     try:
-        return Version(text.strip().removeprefix("b")) if len(text) < 100 else None
+        return Version(re.sub(r"^b|\+(cu\d+|cpu|rocm[\d.]*)$", "", text.strip())) if len(text) < 100 else None
     except InvalidVersion:
         return None
 

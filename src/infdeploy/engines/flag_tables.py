@@ -24,6 +24,8 @@ class Flag:
     aliases: Sequence[str] = ()
     # The spellings that switch it off.
     off: Sequence[str] = ()
+    # Accepted, though the engine's help leaves it out.
+    unlisted: bool = False
     deprecated: bool = False
     successor: str | None = None
 

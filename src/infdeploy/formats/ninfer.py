@@ -108,7 +108,7 @@ def _read_flags(overrides: Overrides, findings: Findings) -> tuple[Table, dict[s
 
 def _without_cleared_drafts(written: Table, flags: Table) -> Table:
     """`--spec none` clears the draft settings that it inherits."""
-    if str(value_at(flags, ("speculative", "backend"))).lower() != "none":
+    if str(section(flags, "speculative").get("backend", "")).lower() != "none":
         return written
     return with_value(written, ("speculative",), None)
 

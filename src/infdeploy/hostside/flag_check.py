@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 import uuid
+from typing import Sequence
 
 from . import accounts, commands, docker, processes
 from .calls import Call, HostError, Json
@@ -22,7 +23,7 @@ _LISTED = re.compile(r"(?<![\w-])--?[A-Za-z][\w-]*")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # How argparse, llama.cpp and clap refuse an argument. Other failures may come from the bare setting of the trial.
 _REFUSAL = re.compile(
-    r"error\b.*(invalid (choice|argument|value|\w+ value)|(unrecognized|unexpected|unknown) (argument|option)"
+    r"\berror(:| while).*(invalid (choice|argument|value|\w+ value)|(unrecognized|unexpected|unknown) (argument|option)"
     r"|ambiguous option|(has been|was) removed)",
     re.IGNORECASE,
 )
@@ -38,29 +39,35 @@ os.execv(sys.argv[4], sys.argv[4:])
 def check(call: Call, release: Json, asked: Json, workdir: str | None) -> str | None:
     """Raises `HostError` if the engine refuses a flag. Returns why not, if it cannot say."""
     call.progress("checking flags")
-    name = release["image"] or release["argv"][0]
     status, text = _ask(call, release, asked["arguments"], workdir)
-    listed = set(_LISTED.findall(text))
+    return judge(release["image"] or release["argv"][0], status, text, asked["flags"])
+
+
+def judge(name: str, status: int | None, text: str, spellings: Sequence[Sequence[str]]) -> str | None:
     lines = text.splitlines()
+    listed = _listed_flags(lines)
     fix = "correct the template or `args`, or set `engine_version` to the version that this is"
     refusals = [line.strip()[:400] for line in lines if _REFUSAL.search(line)] if status else []
     if refusals:
         raise HostError("flag-refused", f"{name} refuses the command: {refusals[-1]}", fix)
-    landmark, *flags = asked["flags"]
+    landmark, *flags = spellings
     # SGLang lists its flags and may then fail in the help of its other servers, so the status does not count.
     if status is None or listed.isdisjoint(landmark):
         last = next((line.strip()[:200] for line in reversed(lines) if line.strip()), "it printed nothing")
         return f"{name} did not list its flags ({last})"
-    unknown = [names[0] for names in flags if listed.isdisjoint(names) or _is_listed_as_removed(names[0], text)]
+    unknown = [names[0] for names in flags if listed.isdisjoint(names)]
     if unknown:
         raise HostError("flag-refused", f"{name} does not take {', '.join(unknown)}", fix)
     return None
 
 
-def _is_listed_as_removed(flag: str, text: str) -> bool:
-    entry = re.search(rf"^ {{0,4}}(?:-\S+, +)*{re.escape(flag)}(?![\w-]).*(?:\n {{6,}}.*)*", text, re.MULTILINE)
-    words = " ".join(entry[0].split()) if entry else ""
-    return bool(re.search(r"\bRemoved\b|argument has been removed", words))
+def _listed_flags(lines: list[str]) -> set[str]:
+    """Descriptions do not count: they go on naming a flag after it is removed."""
+    listed: set[str] = set()
+    for line in lines:
+        is_entry = re.match(r"\s{0,8}-|\s*(\[-|usage:)", line, re.IGNORECASE)
+        listed.update(_LISTED.findall(re.split(r"\s{2,}(?=[^\s\[-])", line.strip())[0]) if is_entry else ())
+    return listed
 
 
 def _ask(call: Call, release: Json, arguments: list[str], workdir: str | None) -> tuple[int | None, str]:

@@ -7,7 +7,7 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-from . import accounts, disk, gpus, machine, processes, staging
+from . import accounts, disk, gpus, machine, processes, staging, versions
 from .calls import Call, HostError, Json
 from .layout import API_KEY, expand_home
 from .probe import Server
@@ -38,6 +38,7 @@ def observe(call: Call, store: Store, needs: Json, nonce: str, holder: str | Non
         "gpus": gpu_facts.result() if gpu_facts else {"gpus": [], "problem": None},
         "docker": docker_facts.result() if docker_facts else None,
         "programs": [[name, path, shutil.which(name, path=path)] for name, path in needs["programs"]],
+        "engine_versions": {service: versions.installed(*query) for service, query in needs["engines"].items()},
         "accounts": {account: _ids(account) for account in needs["accounts"]},
         "bundles": [digest for digest in needs["bundles"] if os.path.isdir(store.bundle(digest))],
         "listeners": _foreign_listeners(needs["ports"], replicas),

@@ -14,6 +14,7 @@ from infdeploy.operations.rollout import Rollout
 from infdeploy.operations.session import Session
 from infdeploy.operations.staging import stage
 from infdeploy.planning.batches import warn_of_downtime
+from infdeploy.planning.found_versions import with_found_versions
 from infdeploy.planning.plan import Step, make_plan
 from infdeploy.planning.role_files import RoleFiles
 from infdeploy.project.fleet import Fleet
@@ -103,7 +104,7 @@ def _hosts_to_observe(project: Project) -> list[str]:
 
 def _plan(session: Session, roles: RoleFiles, secrets: Mapping[SecretSource, str]) -> Sequence[Step]:
     fingerprints = {source: fingerprint(session.nonce, value) for source, value in secrets.items()}
-    project = session.project
+    project = session.project = with_found_versions(session.project, session.facts, session.findings)
     steps = make_plan(project, session.facts, roles, fingerprints, session.findings)
     for service, group in itertools.groupby(steps, lambda step: step.service):
         is_whole = all(

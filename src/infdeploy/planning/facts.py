@@ -119,6 +119,8 @@ class HostFacts:
     docker: Docker = field(default_factory=Docker)
     programs: Mapping[ProgramQuery, str | None] = field(default_factory=dict)
     accounts: Mapping[str, Sequence[int] | None] = field(default_factory=dict)
+    # By service, for those whose files do not tell.
+    engine_versions: Mapping[str, str | None] = field(default_factory=dict)
     bundles: Sequence[str] = ()
     listeners: tuple[Listener, ...] = ()
     replicas: tuple[Deployed, ...] = ()
@@ -143,6 +145,7 @@ class HostFacts:
             docker=Docker(**seen["docker"] or {}),
             programs={(name, path): found for name, path, found in seen["programs"]},
             accounts=seen["accounts"],
+            engine_versions=seen["engine_versions"],
             bundles=seen["bundles"],
             listeners=tuple(Listener(**listener) for listener in seen["listeners"]),
             replicas=tuple(map(Deployed.from_json, seen["replicas"])),
@@ -164,6 +167,11 @@ def needs(host: Host) -> dict[str, Any]:
         "gpus": host.gpus is not None or any(service.gpu_count for service in services),
         "docker": any(service.image for service in services),
         "programs": [NVIDIA_MODPROBE, *filter(None, map(program_query, services))],
+        "engines": {
+            service.name: (service.command.words[0], service.env.get("PATH"), service.engine.packages)
+            for service in services
+            if service.guess
+        },
         "accounts": [service.user for service in services if service.user],
         "bundles": [service.bundle.digest for service in services if service.bundle],
         "model_cache": host.model_cache,

@@ -10,7 +10,7 @@ from packaging.version import Version
 from infdeploy.documents.text import quoted
 from infdeploy.documents.tree import Items, Table
 from infdeploy.engines import dialects
-from infdeploy.engines.command import Command, build_command
+from infdeploy.engines.command import Command, VersionGuess, build_command
 from infdeploy.engines.images import split_image
 from infdeploy.engines.roles import Engine
 from infdeploy.findings import Finding, Findings
@@ -44,26 +44,29 @@ def with_template_defaults(keys: Table, template: Template) -> Table:
 
 def set_up_engine(
     keys: Table, template: Template, engine: Engine, model: str, allows_forks: bool, findings: Findings
-) -> tuple[Command, str | None]:
-    """The command, and the image that it runs in."""
+) -> tuple[Command, str | None, VersionGuess | None]:
+    """The command, the image that it runs in, and what is left open until a host tells the engine's version."""
     declared = _declared_version(keys, findings)
     image = _image(keys, template, engine, declared, findings)
-    found = dialects.version_in_image(engine, image) if image else None
-    found = found or dialects.version_in_pins(engine, keys.get("install", {}).get("pip", ()))
-    # A custom engine's tag says nothing that infdeploy could use.
-    dialect = dialects.dialect_of(engine, declared or (found if engine.command else None))
-    origin = next(
-        (keys.origin_of(key) for key in ("engine_version", "image", "install") if key in keys), template.origin
-    )
-    dialects.warn_of_missing_table(dialect, origin, findings)
-    dialects.hold_to_template(dialect, template, findings)
     _check_applies(keys, template, engine, findings)
-    args, executable = _args(keys, engine, findings), keys.get("executable")
+    tellers = [key for key in ("engine_version", "image", "install", "executable") if key in keys]
+    args, executable = keys.get("args", Table()), keys.get("executable")
+
+    def command_for(version: Version | None, found: Findings) -> Command:
+        dialect = dialects.dialect_of(engine, version)
+        dialects.warn_of_missing_table(dialect, keys.origin_of(tellers[0]) if tellers else template.origin, found)
+        dialects.hold_to_template(dialect, template, found)
+        return build_command(dialect, template, model, args, executable, image, found)
+
+    # A custom engine's tag says nothing that infdeploy could use.
+    tagged = dialects.version_in_image(engine, image) if image and engine.command else None
+    version = declared or tagged or dialects.version_in_pins(engine, keys.get("install", {}).get("pip", ()))
     own = Findings()
-    command = build_command(dialect, template, model, args, executable, image, own)
+    command = command_for(version, own)
     may_be_forked = allows_forks and template.may_need_fork
     findings.extend(as_warning(one) if may_be_forked and one.code == "bad-flag-value" else one for one in own)
-    return command, image
+    host_can_tell = not version and not image and "install" not in keys and engine.packages
+    return command, image, VersionGuess(tuple(own), command_for) if host_can_tell else None
 
 
 def key_in(template: Template) -> SecretSource | None:

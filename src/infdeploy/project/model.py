@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from infdeploy.engines.command import Command
+from infdeploy.engines.command import Command, VersionGuess
 from infdeploy.engines.roles import Engine
 from infdeploy.findings import Origin
 from infdeploy.formats import Template
@@ -108,6 +108,8 @@ class Service:
     probe: Probe
     rollout: Rollout
     keep_releases: int
+    # Set while only a host can tell the engine's version.
+    guess: VersionGuess | None = field(default=None, compare=False, repr=False)
     gpu_share: float | None = None
     prefetch: tuple[str, ...] = ()
 

@@ -80,7 +80,7 @@ class ServiceReader:
 
     def _build(self, keys: Table, template: Template, engine: Engine, runtime: Runtime) -> Service:
         findings, model = self._findings, keys.get("model", template.model)
-        command, image = engine_setup.set_up_engine(keys, template, engine, model, self._allows_forks, findings)
+        command, image, guess = engine_setup.set_up_engine(keys, template, engine, model, self._allows_forks, findings)
         gpus = keys.get("gpus", command.gpus or int("gpu_share" in keys))
         rollout, login = keys.get("rollout", {}), keys.get("registry_auth")
         serial = rollout.get("serial", 1)
@@ -111,6 +111,7 @@ class ServiceReader:
                 tuple(serial) if isinstance(serial, list) else (serial,), rollout.get("on_failure", "rollback")
             ),
             keep_releases=keys.get("keep_releases", 5),
+            guess=guess,
             gpu_share=keys.get("gpu_share"),
             prefetch=tuple(keys.get("prefetch", ())),
         )
