@@ -69,10 +69,13 @@ def test_every_ninfer_field_and_flag_is_known():
 
 @pytest.mark.parametrize("version", ["0.5.23", "1.0.1"])
 def test_every_sglang_argument_is_typed(tmp_path, version):
-    arguments = re.findall(r"^([a-z][a-z0-9-]+)\n\n(bool|int|float)\n", specification("002"), re.MULTILINE)
-    assert len(arguments) > 40
+    arguments = re.findall(r"^([a-z][a-z0-9-]+)\n\n(bool|int|float|string|array)\b", specification("002"), re.MULTILINE)
+    assert len(arguments) > 70
     for name, kind in arguments:
-        if name not in SERVICE_KEYS:
+        if kind in ("string", "array"):
+            loaded = load(tmp_path, template_for("sglang"), args={name: "word"}, engine_version=version)
+            assert loaded.codes in ([["reserved-flag"]] if name in SERVICE_KEYS else [[], ["bad-flag-value"]]), name
+        elif name not in SERVICE_KEYS:
             good = {"bool": True, "int": 1, "float": 0.5}[kind]
             keys = {"template": template_for("sglang"), "engine_version": version}
             assert load(tmp_path, args={name: good}, **keys).errors == [], name

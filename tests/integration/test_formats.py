@@ -1,5 +1,6 @@
 """Each format deployed to a real host, and the flags checked there before anything stops."""
 
+import json
 import tomllib
 
 import pytest
@@ -134,3 +135,19 @@ def test_the_version_is_read_from_the_program_on_each_host(project, hosts):
 
     project.playbook(service(template={**template, "framework": "vllm>=0.30"}, executable="/opt/venv/bin/vllm"))
     assert project.report("up", status=2).codes == ["wrong-version"]
+
+
+def test_a_cards_home_paths_are_the_login_users_also_in_a_container(project, lab, hosts):
+    for name in ("main", "head"):
+        hosts[0].write(f"/home/deploy/models/{name}/config.json", name)
+    speculation = {"method": "eagle3", "draft_model": "head", "num_speculative_tokens": 2}
+    needs = {"models": [{"path": "~/models/head"}]}
+    template = card(
+        model="~/models/main", hardware="nvidia-h100", speculative_decoding=speculation, prerequisites=needs
+    )
+    project.playbook(service_of("compose", lab, template=template, engine_version="0.35.0"))
+    project.run("up")
+    argv = server(hosts[0])["argv"]
+    draft = json.loads(argv[argv.index("--speculative-config") + 1])["model"]
+    read = hosts[0].run("docker", "exec", "infdeploy-chat-0", "cat", f"{argv[2]}/config.json", f"{draft}/config.json")
+    assert read.stdout == "mainhead"

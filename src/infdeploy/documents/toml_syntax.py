@@ -50,6 +50,8 @@ def parse_toml(text: str, path: Path | None) -> TomlTable:
         problem = _PLACE.sub("", str(error))
         is_repeat = "overwrite" in problem or "twice" in problem
         fix = "TOML takes each key and table once" if is_repeat else "write `key = value`, with text in quotes"
+        if "\xa0" in text.split("\n")[line - 1]:
+            fix = "replace the line's no-break spaces, which come with pasted text"
         raise bad_input("syntax", f"this is not valid TOML: {problem}", fix, Origin(path, line)) from None
     origins = {keys: Origin(path, line) for keys, line in reversed(list(_lines(text)))}
     document = TomlTable(Origin(path, 1))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
@@ -71,9 +71,8 @@ def build_command(
     findings: Findings,
 ) -> Command:
     engine = dialect.engine
-    settings = flag_rules.without_reserved_flags(
-        engine, template, _settings(dialect, template, args, findings), findings
-    )
+    settings = _settings(dialect, template, args, findings)
+    settings = flag_rules.without_reserved_flags(engine, template, settings, findings)
     worded = [(setting, words_of(dialect, setting, findings)) for setting in settings]
     given = {
         setting.key: flag_rules.Given(tuple(words[1:]), setting.origin)
@@ -82,7 +81,6 @@ def build_command(
     }
     flag_rules.check_together(engine, given, findings)
     program = _program(dialect, template, executable, image)
-    renamed = given.get(engine.served_name_flag or "")
     return Command(
         words=(
             *program,
@@ -91,7 +89,7 @@ def build_command(
         ),
         key_file_flag=_dashed(engine.api_key["config_flag"]) if "config_flag" in engine.api_key else None,
         gpus=flag_rules.count_gpus(engine, template, given, findings),
-        served_name=(*(renamed.values if renamed else ()), model)[0] if engine.served_name_flag else None,
+        served_name=_served_name(engine, model, given),
         engine_version=str(dialect.version) if dialect.version else None,
         flag_check=_flag_check(dialect, program, [words for _, words in worded if words]),
     )
@@ -156,6 +154,13 @@ def _model_and_address(engine: Engine, template: Template, model: str) -> list[s
         model,
         *(w for name, mark in address if name for w in (_dashed(name), mark)),
     ]
+
+
+def _served_name(engine: Engine, model: str, given: Mapping[str, flag_rules.Given]) -> str | None:
+    if renamed := given.get(engine.served_name_flag or ""):
+        return next(iter(renamed.values), model)
+    # The engine is given the expanded path, which only the host knows.
+    return model if engine.served_name_flag and not model.startswith("~/") else None
 
 
 def _flag_check(dialect: Dialect, program: list[str], worded: list[list[str]]) -> FlagCheck | None:

@@ -122,7 +122,7 @@ class _Translation:
             self._settings[name] = replace(whole, value=_with_entry(value, keys, setting.value))
 
     def _check(self, setting: Setting) -> None:
-        flag = self._flag(setting.key.partition(".")[0])
+        flag = self._flag(setting.key) or self._flag(setting.key.partition(".")[0])
         if flag is None:
             if setting.key not in self._engine.removed_flags:
                 self._object(

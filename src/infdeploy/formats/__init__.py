@@ -29,7 +29,7 @@ def read_template_document(path: Path, findings: Findings) -> Any:
     try:
         return parse_document(text, path, findings)
     except BadInput as error:
-        if path.suffix.lower() != ".toml" or error.findings[0].code != "syntax":
+        if path.suffix.lower() != ".toml" or error.findings[0].code != "syntax" or text.lstrip().startswith("```"):
             raise
     return parse_toml(text, path)
 

@@ -46,7 +46,7 @@ def read_json_template(document: Table, placeholders: Placeholders, findings: Fi
     fields: Table | None = check(filled, "json-template", findings, origin=document.origin)
     if fields is None:
         return None
-    engine = fields["engine"].lower()
+    engine = fields["engine"].strip().lower()
     _check_blocks(fields, engine, findings)
     block: Table = fields[engine] if engine in _BLOCKS and engine in fields else Table(fields.origin)
     if engine == "custom":
