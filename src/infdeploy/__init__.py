@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from infdeploy.operations.converge import up as up
     from infdeploy.operations.fit import FitReport as FitReport
     from infdeploy.operations.fit import fit as fit
+    from infdeploy.operations.housekeeping import gc as gc
+    from infdeploy.operations.housekeeping import lock as lock
     from infdeploy.operations.lifecycle import down as down
     from infdeploy.operations.lifecycle import logs as logs
     from infdeploy.operations.lifecycle import restart as restart
@@ -41,6 +43,7 @@ _EXPORTS = {
     "operations.command": ("command",),
     "operations.converge": ("plan", "up"),
     "operations.fit": ("FitReport", "fit"),
+    "operations.housekeeping": ("gc", "lock"),
     "operations.lifecycle": ("down", "logs", "restart"),
     "operations.offline": ("list_inventory", "render", "validate"),
     "operations.reports": ("Event", "LogLine", "Replica", "Report"),

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import infdeploy
-from infdeploy.cli import fit, options, template_commands, views
+from infdeploy.cli import fit, housekeeping_commands, options, template_commands, views
 from infdeploy.cli.options import with_shared_options
 from infdeploy.cli.running import Output
 from infdeploy.findings import BadInput, Findings, bad_input
@@ -112,15 +112,16 @@ def plan(
     fleet: Fleet,
     output: Output,
     prune: options.Prune = False,
+    refresh: options.Refresh = False,
     exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit 3 if there is something to change.")] = False,
 ) -> int:
     """Show what up would change. Changes nothing."""
-    return _plan(fleet, output, prune, exit_code)
+    return _plan(fleet, output, prune, refresh, exit_code)
 
 
-def _plan(fleet: Fleet, output: Output, prune: bool, exit_code: bool) -> int:
+def _plan(fleet: Fleet, output: Output, prune: bool, refresh: bool, exit_code: bool) -> int:
     return output.run(
-        lambda on_event: infdeploy.plan(fleet, prune=prune, on_event=on_event),
+        lambda on_event: infdeploy.plan(fleet, prune=prune, refresh=refresh, on_event=on_event),
         lambda report: views.plan(report, output.verbose),
         changes_are_status=exit_code,
         has_replicas=True,
@@ -133,13 +134,14 @@ def up(
     fleet: Fleet,
     output: Output,
     prune: options.Prune = False,
+    refresh: options.Refresh = False,
     check: Annotated[bool, typer.Option("--check", help="The same as plan.")] = False,
 ) -> int:
     """Make the fleet match the files."""
     if check:
-        return _plan(fleet, output, prune, exit_code=False)
+        return _plan(fleet, output, prune, refresh, exit_code=False)
     return output.run(
-        lambda on_event: infdeploy.up(fleet, prune=prune, strict=output.strict, on_event=on_event),
+        lambda on_event: infdeploy.up(fleet, prune=prune, refresh=refresh, strict=output.strict, on_event=on_event),
         views.rollout,
         has_replicas=True,
     )
@@ -192,5 +194,7 @@ def logs(
     return output.run(operation, views.nothing)
 
 
+app.command()(housekeeping_commands.lock)
+app.command()(housekeeping_commands.gc)
 app.command()(template_commands.command)
 app.add_typer(template_commands.templates_app, name="templates")

@@ -60,6 +60,7 @@ ExtraVars = Annotated[
 Forks = Annotated[int | None, typer.Option("--forks", "-f", min=1, help="Hosts to work on at once. Default: all.")]
 LongForks = Annotated[int | None, typer.Option("--forks", min=1, help="Hosts to connect to at once. Default: all.")]
 Prune = Annotated[bool, typer.Option("--prune", help="Also remove services that these files no longer name.")]
+Refresh = Annotated[bool, typer.Option("--refresh", help="Move pins to where tags and branches point now.")]
 AcceptKeys = Annotated[
     bool,
     typer.Option("--accept-new-host-keys", help="Add unknown hosts to known_hosts. A changed key is still refused."),

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pwd
+import sys
+from typing import Iterator
 
 from .calls import HostError
 
@@ -18,6 +21,30 @@ def ids(account: str) -> tuple[int, int]:
     except KeyError:
         raise HostError("no-account", f'there is no account "{account}"', "create it, or change `user`") from None
     return entry.pw_uid, entry.pw_gid
+
+
+@contextlib.contextmanager
+def acting_as_owner_of(path: str) -> Iterator[None]:
+    """This thread reads and writes files as the owner of `path`, or of the nearest folder above it that exists."""
+    while not os.path.lexists(path):
+        path = os.path.dirname(path)
+    owner = os.lstat(path)
+    if owner.st_uid == 0 and os.path.exists(path):
+        # A link that root made, say to a larger disk, leads to the real owner.
+        owner = os.stat(path)
+    if os.geteuid() != 0 or owner.st_uid == 0 or sys.platform != "linux":
+        yield
+        return
+    import ctypes
+
+    # Unlike seteuid, these two leave the other threads alone.
+    libc = ctypes.CDLL(None)
+    gid, uid = libc.setfsgid(owner.st_gid), libc.setfsuid(owner.st_uid)
+    try:
+        yield
+    finally:
+        libc.setfsuid(uid)
+        libc.setfsgid(gid)
 
 
 def login() -> tuple[str, str]:

@@ -22,7 +22,11 @@ MARK = "infdeploy> "
 HEARTBEAT_SECONDS = 5
 _MODULES = {
     "observe": "observe",
-    "stage": "staging",
+    **dict.fromkeys(("prepare", "stage"), "staging"),
+    **dict.fromkeys(("describe_image", "is_insecure", "survey_image"), "images"),
+    **dict.fromkeys(("pull_image", "missing_layers", "load_image"), "images"),
+    **dict.fromkeys(("resolve_model", "inspect_model", "survey_models", "fetch_model", "receive"), "models"),
+    **dict.fromkeys(("models_in_use", "collect"), "garbage"),
     "stream": "logs",
     **dict.fromkeys(("switch", "reinstate", "verify", "suspend", "remove"), "switching"),
 }

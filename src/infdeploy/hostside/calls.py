@@ -8,6 +8,14 @@ from typing import Any, Callable, Dict, Sequence
 Json = Dict[str, Any]
 
 
+_locks: dict[str, threading.Lock] = {}
+
+
+def exclusively(name: str) -> threading.Lock:
+    """Calls run in parallel, and may want the same account, image or model."""
+    return _locks.setdefault(name, threading.Lock())
+
+
 class HostError(Exception):
     def __init__(self, code: str, message: str, fix: str, log: Sequence[str] = ()) -> None:
         super().__init__(message)

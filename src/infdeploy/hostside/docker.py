@@ -3,37 +3,74 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import glob
+import json
 import os
 import re
 import resource
 import shutil
+import subprocess
 import tempfile
-from typing import Any
+from typing import Any, Sequence
 from urllib.parse import quote
 
 from . import commands, disk, processes, web
 from .calls import Call, HostError, Json
+from .image_names import DOCKER_HUB, split_repository
 
 _SOCKET = "/var/run/docker.sock"
 _PULL_TIMEOUT = 4 * 3600
 
 
-def observe() -> Json:
+def observe(references: Sequence[str]) -> Json:
     """`problem` says why containers cannot run here."""
     if not shutil.which("docker"):
         return {"problem": "it has no docker program"}
     try:
-        info = _get("/info")
+        engine = info()
     except HostError as error:
         return {"problem": error.message}
-    has_hook = shutil.which("nvidia-container-runtime-hook") or "nvidia" in (info.get("Runtimes") or {})
+    has_hook = shutil.which("nvidia-container-runtime-hook") or "nvidia" in (engine.get("Runtimes") or {})
     return {
         "problem": None,
-        "gpu_access": "cdi" if _has_cdi_devices(info) else "hook" if has_hook else None,
-        "systemd_cgroups": info.get("CgroupDriver") == "systemd",
+        "gpu_access": "cdi" if _has_cdi_devices(engine) else "hook" if has_hook else None,
+        "systemd_cgroups": engine.get("CgroupDriver") == "systemd",
         "unlimited_memlock": _can_lift_memlock(),
+        "images": {
+            reference: {"id": found["Id"], "is_pulled": bool(found.get("RepoDigests"))}
+            for reference, found in zip(references, map(image, references))
+            if found
+        },
     }
+
+
+def info() -> Any:
+    return _get("/info")
+
+
+def layer_chains() -> list[list[str]]:
+    """Each image's layers, from the bottom."""
+    return [(image(one["Id"]) or {}).get("RootFS", {}).get("Layers") or [] for one in _get("/images/json")]
+
+
+def stored_login(server: str) -> Json | None:
+    """What `docker login` or a credential helper has for a registry."""
+    key = _login_key(server)
+    with contextlib.suppress(HostError, OSError, ValueError, LookupError, subprocess.SubprocessError):
+        config = (
+            disk.read_json(f"{os.environ.get('DOCKER_CONFIG') or os.path.expanduser('~/.docker')}/config.json") or {}
+        )
+        helper = config.get("credHelpers", {}).get(key) or config.get("credsStore")
+        if helper:
+            given = subprocess.run(
+                [f"docker-credential-{helper}", "get"], input=key.encode(), capture_output=True, timeout=30
+            )
+            found = json.loads(given.stdout)
+            return {"username": found["Username"], "password": found["Secret"]}
+        username, _, password = base64.b64decode(config["auths"][key]["auth"]).decode().partition(":")
+        return {"username": username, "password": password}
+    return None
 
 
 def container(name: str) -> Json | None:
@@ -54,43 +91,42 @@ def owns_port(found: Json | None, port: int) -> bool:
     return bool(inside and (found["NetworkSettings"]["Ports"] or {}).get(f"{port}/tcp"))
 
 
-def ensure_image(call: Call, image: str, auth: Json | None) -> None:
+def ensure_image(call: Call, name: str, auth: Json | None) -> None:
     """An image that is present is not pulled again, so a tag that moved upstream cannot change a release."""
-    if _image(image):
+    if image(name):
         return
-    call.progress("pulling", image)
+    call.progress("pulling", name)
     layers: dict[str, bool] = {}
 
     def count_layers(lines: list[str]) -> None:
         for found in filter(None, (re.match(r"([0-9a-f]{12}): (.*)", line) for line in lines)):
             layers[found[1]] = found[2] in ("Pull complete", "Already exists")
-            call.progress("pulling", f"{image}: {sum(layers.values())} of {len(layers)} layers")
+            call.progress("pulling", f"{name}: {sum(layers.values())} of {len(layers)} layers")
 
     # The credentials exist only for this pull, in a private folder that is in memory where the host has one.
     with tempfile.TemporaryDirectory(dir="/run" if os.access("/run", os.W_OK) else None) as config:
         if auth:
             token = base64.b64encode(f"{auth['username']}:{auth['password']}".encode()).decode()
-            disk.write_json(f"{config}/config.json", {"auths": {_registry(image): {"auth": token}}}, 0o600)
+            disk.write_json(
+                f"{config}/config.json", {"auths": {_login_key(split_repository(name)[0]): {"auth": token}}}, 0o600
+            )
         env = {"DOCKER_CONFIG": config} if auth else {}
-        status, output = commands.run(["docker", "pull", image], _PULL_TIMEOUT, env, count_layers, call.operator_gone)
+        status, output = commands.run(["docker", "pull", name], _PULL_TIMEOUT, env, count_layers, call.operator_gone)
     if status:
         fix = "check the image's name and tag, and `registry_auth` if the registry is private"
-        raise HostError("pull-failed", f"cannot pull {image}", fix, output[-5:])
+        raise HostError("pull-failed", f"cannot pull {name}", fix, output[-5:])
 
 
-def image_user(image: str) -> str:
-    return str((_image(image).get("Config") or {}).get("User") or "")
+def image_user(name: str) -> str:
+    return str((image(name).get("Config") or {}).get("User") or "")
 
 
-def _image(image: str) -> Any:
-    return _get(f"/images/{quote(image, safe='/:@')}/json")
+def image(name: str) -> Any:
+    return _get(f"/images/{quote(name, safe='/:@')}/json")
 
 
-def _registry(image: str) -> str:
-    first, slash, _ = image.partition("/")
-    if slash and first != "docker.io" and ("." in first or ":" in first or first == "localhost"):
-        return first
-    return "https://index.docker.io/v1/"
+def _login_key(server: str) -> str:
+    return "https://index.docker.io/v1/" if server == DOCKER_HUB else server
 
 
 def _get(path: str) -> Any:

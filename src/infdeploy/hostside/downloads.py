@@ -40,13 +40,14 @@ class Blob(NamedTuple):
         # Not huggingface_hub's name for it, since the two do not share a lock.
         return f"{self.path}.partial"
 
-    def bytes_missing(self) -> int:
-        if os.path.isfile(self.path) and os.path.getsize(self.path) == self.size:
-            return 0
-        # One that is all there but not yet verified still needs a last step.
-        return max(self.size - (os.path.getsize(self.partial) if os.path.isfile(self.partial) else 0), 1)
+    def is_missing(self) -> bool:
+        return not (os.path.isfile(self.path) and os.path.getsize(self.path) == self.size)
 
-    def finish(self, owner: str | None = None) -> None:
+    def bytes_held(self) -> int:
+        """Of an unfinished transfer."""
+        return min(os.path.getsize(self.partial), self.size) if os.path.isfile(self.partial) else 0
+
+    def finish(self) -> None:
         expected = os.path.basename(self.path)
         digest = hashlib.sha256() if len(expected) == 64 else hashlib.sha1(b"blob %d\0" % self.size)
         with open(self.partial, "rb") as stream:
@@ -56,7 +57,6 @@ class Blob(NamedTuple):
         if digest.hexdigest() != expected:
             disk.delete(self.partial)
             raise HostError("damaged-download", f"what arrived for {self.path} has another hash", "run again")
-        disk.hand_over(self.partial, owner)
         os.replace(self.partial, self.path)
 
     @contextlib.contextmanager
@@ -95,12 +95,13 @@ class Client:
                 UNREACHABLE, f"cannot reach {urlsplit(url).hostname}: {reason}", "check the network"
             ) from None
 
-    def fetch(
-        self, url: str, headers: Mapping[str, str], blob: Blob, advance: Callable[[int], None], owner: str | None = None
-    ) -> None:
+    def fetch(self, url: str, headers: Mapping[str, str], blob: Blob, advance: Callable[[int], None]) -> None:
         """`advance` is told of each piece, and may raise to stop the download."""
+        if not blob.is_missing():
+            return
         with blob.appending() as stream:
-            if not blob.bytes_missing():
+            # Whoever held the lock may have finished it.
+            if not blob.is_missing():
                 disk.delete(blob.partial)
                 return
             failures = 0
@@ -118,7 +119,7 @@ class Client:
                     raise problem
                 time.sleep(failures)
             stream.flush()
-            blob.finish(owner)
+            blob.finish()
 
     def _continue(
         self, url: str, headers: Mapping[str, str], stream: IO[bytes], size: int, advance: Callable[[int], None]

@@ -132,7 +132,7 @@ def _in_container(release: Json, name: str, workdir: str | None) -> list[str]:
     options = ["--rm", "--name", name, "--network", "none", "--no-healthcheck", "--entrypoint", release["argv"][0]]
     # Engines load the driver's library before they parse anything, though they take no memory for it.
     gpus = [str(index) for index in release["gpus"]]
-    if gpus and docker.observe().get("gpu_access") == "cdi":
+    if gpus and docker.observe(()).get("gpu_access") == "cdi":
         options += [f"--device=nvidia.com/gpu={index}" for index in gpus]
     elif gpus:
         options += ["--gpus", f'"device={",".join(gpus)}"']

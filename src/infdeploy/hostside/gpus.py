@@ -5,19 +5,16 @@ from __future__ import annotations
 import contextlib
 import re
 import shutil
-import threading
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from typing import Iterable, Iterator, Sequence
 
 from . import commands
-from .calls import HostError, Json
+from .calls import HostError, Json, exclusively
 
 _FIELDS = ("index", "uuid", "memory.total", "memory.free", "driver_version", "mig.mode.current")
 # A driver that does not know a field refuses the whole query. The newest is last.
 _NEWER_FIELDS = ("compute_cap", "fabric.state")
 _FAULT = re.compile(r"requires reset|unknown error|is lost", re.IGNORECASE)
-_start_locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
 
 
 def observe() -> Json:
@@ -74,7 +71,7 @@ def starting_on(indices: Iterable[int]) -> Iterator[None]:
     """One start at a time on a shared GPU: an engine measures free memory, and fails if it moves meanwhile."""
     with contextlib.ExitStack() as held:
         for index in sorted(indices):
-            held.enter_context(_start_locks[index])
+            held.enter_context(exclusively(f"GPU {index}"))
         yield
 
 

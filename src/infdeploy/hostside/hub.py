@@ -53,11 +53,9 @@ class Hub:
         with self._explained(repo), self._client.open(self._url(repo, commit, path), headers, 60) as response:
             return response.read(limit)
 
-    def download(
-        self, repo: str, commit: str, path: str, blob: Blob, advance: Callable[[int], None], owner: str | None
-    ) -> None:
+    def download(self, repo: str, commit: str, path: str, blob: Blob, advance: Callable[[int], None]) -> None:
         with self._explained(repo):
-            self._client.fetch(self._url(repo, commit, path), self._headers, blob, advance, owner)
+            self._client.fetch(self._url(repo, commit, path), self._headers, blob, advance)
 
     def _url(self, repo: str, commit: str, path: str) -> str:
         return f"{self.endpoint}/{repo}/resolve/{commit}/{quote(path)}"

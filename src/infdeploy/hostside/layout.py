@@ -18,6 +18,9 @@ class Layout:
         self.root = root
         self.replicas = f"{root}/replicas"
         self.models = f"{root}/models"
+        self.homes = f"{root}/homes"
+        self.staged = f"{root}/staged"
+        self.incoming = f"{root}/incoming"
         self.supervisor = f"{root}/supervisor"
         self.supervisor_boot_script = f"{self.supervisor}/start"
 
@@ -47,7 +50,7 @@ class Layout:
 
     def home(self, qualified_service: str, account: str | None) -> str:
         """One for each account, since compile caches with mixed owners break the engines."""
-        return f"{self.root}/homes/{qualified_service}.{account or 'container'}"
+        return f"{self.homes}/{qualified_service}.{account or 'container'}"
 
     def environment(self, digest: str) -> str:
         return f"{self.root}/environments/{digest}"

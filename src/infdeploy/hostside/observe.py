@@ -26,7 +26,7 @@ def observe(call: Call, store: Store, needs: Json, nonce: str, holder: str | Non
         store.lock(holder)
     with ThreadPoolExecutor(16) as pool:
         gpu_facts = pool.submit(gpus.observe) if needs["gpus"] else None
-        docker_facts = pool.submit(_docker) if needs["docker"] else None
+        docker_facts = pool.submit(_docker, needs["images"]) if needs["docker"] else None
         replicas = list(pool.map(lambda state: _replica(store, state, nonce), store.states()))
     return {
         "root": store.root,
@@ -46,10 +46,10 @@ def observe(call: Call, store: Store, needs: Json, nonce: str, holder: str | Non
     }
 
 
-def _docker() -> Json:
+def _docker(references: list[str]) -> Json:
     from . import docker
 
-    return docker.observe()
+    return docker.observe(references)
 
 
 def _replica(store: Store, state: Json, nonce: str) -> Json:

@@ -9,29 +9,20 @@ import os
 import pwd
 import shutil
 import socket
-import sys
-import threading
 import zipfile
-from collections import defaultdict
 
-from . import accounts, commands, disk
-from .calls import Call, HostError, Json
+from . import access, commands, disk
+from .calls import Call, HostError, Json, exclusively
 from .layout import SERVICE_ACCOUNT, Layout
 from .secrets import Redactor
 from .store import Store
 
-# Services stage in parallel, and may want the same account, image or environment.
-_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
-_CAN_USE = """\
-import os, sys
-uid, gid = map(int, sys.argv[1:3])
-if os.geteuid() != uid:
-    os.setgroups([int(group) for group in sys.argv[3].split()])
-    os.setgid(gid)
-    os.setuid(uid)
-sys.exit(not os.access(sys.argv[5], int(sys.argv[4])))
-"""
+def prepare(call: Call, store: Store, release: Json) -> Json:
+    """What is quick to do and quick to fail, ahead of any download."""
+    _check_address(release["bind"])
+    _prepare_folders(store, release)
+    return {}
 
 
 def stage(
@@ -47,14 +38,13 @@ def stage(
     redact = Redactor([*secrets.values(), (registry_auth or {}).get("password", "")])
     call = call.through(redact)
     try:
-        _check_address(release["bind"])
-        _prepare_folders(store, release)
+        prepare(call, store, release)
         if supervisor:
-            with _locks["supervisor"]:
+            with exclusively("supervisor"):
                 if supervisor_version(store) != supervisor["version"]:
                     _unpack(supervisor["archive"], f"{store.supervisor}/lib")
         if bundle:
-            with _locks[release["bundle"]]:
+            with exclusively(release["bundle"]):
                 if not os.path.isdir(store.bundle(release["bundle"])):
                     _unpack(bundle, store.bundle(release["bundle"]))
         if release["image"]:
@@ -63,9 +53,9 @@ def stage(
             from . import environments
 
             variables = {**release["env"], **secrets}
-            with _locks[release["environment"]]:
+            with exclusively(release["environment"]):
                 environments.ensure(call, release["environment"], release["install"], variables)
-        _check_paths(release)
+        access.check(release)
         doubt = _check_flags(call, store, release, flags) if flags else None
     except HostError as error:
         raise HostError(error.code, redact(error.message), error.fix, [redact(line) for line in error.log]) from None
@@ -90,8 +80,8 @@ def _check_address(address: str) -> None:
 def _prepare_folders(store: Store, release: Json) -> None:
     account = release["account"]
     # Weights belong to the default account even when a container, as root, is the first to fetch some.
-    cache_owner = account or SERVICE_ACCOUNT
-    with _locks["folders"]:
+    cache_owner = account or (SERVICE_ACCOUNT if release["model_cache"] == store.models else None)
+    with exclusively("folders"):
         if cache_owner == SERVICE_ACCOUNT and os.geteuid() == 0:
             _ensure_service_account(store)
         for folder in ("", "/hub", "/hub/.locks"):
@@ -126,7 +116,7 @@ def _stage_image(call: Call, release: Json, registry_auth: Json | None) -> None:
         status, output = commands.run(["docker", "compose", "version"])
         if status:
             raise HostError("no-compose", "Docker has no compose plugin", "install Compose 2 or newer", output[:3])
-    with _locks[release["image"]]:
+    with exclusively(release["image"]):
         docker.ensure_image(call, release["image"], registry_auth)
     user = docker.image_user(release["image"])
     if release["account"] is None and user.partition(":")[0] not in ("", "0", "root"):
@@ -138,35 +128,3 @@ def _check_flags(call: Call, store: Store, release: Json, flags: Json) -> str | 
     from . import flag_check
 
     return flag_check.check(call, release, flags, store.bundle(release["bundle"]) if release["bundle"] else None)
-
-
-def _check_paths(release: Json) -> None:
-    account, model = release["account"], release["model_path"]
-    if model and not os.path.exists(model):
-        raise HostError("no-model", f"there is no model at {model}", "put it there, or change `model`")
-    for path in release["host_volumes"]:
-        if not os.path.exists(path):
-            raise HostError("no-volume", f"there is no {path} to mount", "create it, or change `volumes`")
-    if release["image"]:
-        return
-    program = release["argv"][0]
-    if not os.path.isfile(program):
-        fix = "add the package that provides it to `install.pip`" if release["install"] else "correct `executable`"
-        raise HostError("no-program", f"there is no program {program}", fix)
-    wanted = [
-        (program, os.X_OK, "run"),
-        (release["home"], os.W_OK | os.X_OK, "write to"),
-        (model, os.R_OK, "read") if model else (f"{release['model_cache']}/hub", os.R_OK | os.X_OK, "read"),
-    ]
-    for path, access, verb in wanted:
-        if not _can_use(account, path, access):
-            fix = "give it access to that path and the folders above it, or change `user`"
-            raise HostError("no-access", f'the account "{account}" cannot {verb} {path}', fix)
-
-
-def _can_use(account: str, path: str, access: int) -> bool:
-    if os.geteuid() != 0:
-        return os.access(path, access)
-    uid, gid = accounts.ids(account)
-    groups = " ".join(map(str, os.getgrouplist(account, gid)))
-    return not commands.run([sys.executable, "-IS", "-c", _CAN_USE, str(uid), str(gid), groups, str(access), path])[0]

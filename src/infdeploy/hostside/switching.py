@@ -141,6 +141,10 @@ class _Replica:
                 # An untouched unit spares systemd a reload.
                 if file.mode == 0o600 or not disk.is_intact(path, file):
                     disk.write(path, file)
+            if release.get("pins"):
+                from .snapshots import point_at_pins
+
+                point_at_pins(release)
             self._call.progress("starting")
             since = time.time()
             runner.start()

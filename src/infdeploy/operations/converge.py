@@ -4,43 +4,51 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from infdeploy.findings import BadInput, Findings
 from infdeploy.hostside.secrets import fingerprint
 from infdeploy.operations import summary
 from infdeploy.operations.offline import plan_offline
+from infdeploy.operations.pinning import choose_pins, merged, warn_of_gaps
 from infdeploy.operations.reports import OnEvent, Report, ignore
 from infdeploy.operations.rollout import Rollout
 from infdeploy.operations.session import Session
 from infdeploy.operations.staging import stage
+from infdeploy.operations.surveying import Supplies, survey
+from infdeploy.operations.upstream import Upstream
 from infdeploy.planning.batches import warn_of_downtime
 from infdeploy.planning.found_versions import with_found_versions
 from infdeploy.planning.plan import Step, make_plan
 from infdeploy.planning.role_files import RoleFiles
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.loading import load_project
+from infdeploy.project.lock_file import Lock, write_lock
 from infdeploy.project.model import Project
 from infdeploy.project.secrets import SecretSource
 
 
-def plan(fleet: Fleet, *, prune: bool = False, on_event: OnEvent = ignore) -> Report:
+def plan(fleet: Fleet, *, prune: bool = False, refresh: bool = False, on_event: OnEvent = ignore) -> Report:
     """What `up` would change. Changes nothing, takes no lock, and works without the secrets."""
     findings = Findings()
     project, roles = _load(fleet, prune, findings)
-    secrets = _read_secrets(project, findings, required=False)
+    secrets = read_secrets(project, findings, required=False)
     with Session(fleet, project, findings, on_event) as session:
-        steps = _plan(session, roles, secrets) if session.observe(_hosts_to_observe(project)) else []
-        return summary.of_plan(session, steps)
+        if not session.observe(_hosts_to_observe(project)):
+            return summary.of_plan(session, [])
+        return summary.of_plan(session, _plan(session, roles, secrets, refresh).steps)
 
 
-def up(fleet: Fleet, *, prune: bool = False, strict: bool = False, on_event: OnEvent = ignore) -> Report:
+def up(
+    fleet: Fleet, *, prune: bool = False, refresh: bool = False, strict: bool = False, on_event: OnEvent = ignore
+) -> Report:
     """Makes the fleet match the files. Nothing is stopped until every host is staged.
 
     With `strict`, a warning that is known beforehand counts as an error, and nothing is changed.
     """
     findings = Findings()
     project, roles = _load(fleet, prune, findings)
-    secrets = _read_secrets(project, findings, required=True)
+    secrets = read_secrets(project, findings, required=True)
     if strict:
         findings.promote_warnings()
         findings.raise_errors()
@@ -48,12 +56,14 @@ def up(fleet: Fleet, *, prune: bool = False, strict: bool = False, on_event: OnE
         if not session.observe(_hosts_to_observe(project), lock=True):
             return summary.of_plan(session, [])
         errors_before = findings.errors_reported
-        steps = _plan(session, roles, secrets)
-        rollout = Rollout(session, steps, secrets)
+        planned = _plan(session, roles, secrets, refresh)
+        rollout = Rollout(session, planned.steps, secrets)
         if strict:
             findings.promote_warnings()
-        if findings.errors_reported == errors_before and stage(session, steps, secrets):
+        if findings.errors_reported == errors_before and stage(session, planned.upstream, planned.supplies, secrets):
             rollout.run()
+        if refresh and project.lock and findings.errors_reported == errors_before:
+            write_lock(project.folders[0], merged(project.lock, planned.pins))
         return summary.of_rollout(session, rollout)
 
 
@@ -68,7 +78,7 @@ def _load(fleet: Fleet, prune: bool, findings: Findings) -> tuple[Project, RoleF
     return project, roles
 
 
-def _read_secrets(project: Project, findings: Findings, required: bool) -> dict[SecretSource, str]:
+def read_secrets(project: Project, findings: Findings, required: bool) -> dict[SecretSource, str]:
     services = [
         service
         for host in project.hosts.values()
@@ -102,13 +112,24 @@ def _hosts_to_observe(project: Project) -> list[str]:
     return [host.name for host in hosts if project.concerns(host) or not counted.isdisjoint(host.services)]
 
 
-def _plan(session: Session, roles: RoleFiles, secrets: Mapping[SecretSource, str]) -> Sequence[Step]:
+class _Planned(NamedTuple):
+    steps: Sequence[Step]
+    pins: Lock
+    upstream: Upstream
+    supplies: Sequence[Supplies]
+
+
+def _plan(session: Session, roles: RoleFiles, secrets: Mapping[SecretSource, str], refresh: bool) -> _Planned:
     fingerprints = {source: fingerprint(session.nonce, value) for source, value in secrets.items()}
     project = session.project = with_found_versions(session.project, session.facts, session.findings)
+    upstream = Upstream(session, secrets)
+    pins = choose_pins(session, upstream, refresh)
+    if project.lock and not refresh:
+        warn_of_gaps(project.lock, pins, session.findings)
     steps = make_plan(project, session.facts, roles, fingerprints, session.findings)
     for service, group in itertools.groupby(steps, lambda step: step.service):
         is_whole = all(
             name in project.selected_hosts for name, host in project.hosts.items() if service in host.services
         )
         warn_of_downtime(service, list(group), project.rollout_of(service).serial, is_whole, session.findings)
-    return steps
+    return _Planned(steps, pins, upstream, survey(session, upstream, steps))

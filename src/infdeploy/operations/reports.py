@@ -59,6 +59,14 @@ class Replica:
 
 
 @dataclass(frozen=True)
+class Garbage:
+    host: str
+    kind: str
+    name: str
+    bytes: int
+
+
+@dataclass(frozen=True)
 class Report:
     findings: tuple[Finding, ...] = ()
     # The file that the services came from.
@@ -71,6 +79,7 @@ class Report:
     assumptions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     boot_commands: Mapping[str, str] = field(default_factory=dict)
     lines: tuple[LogLine, ...] | None = None
+    garbage: tuple[Garbage, ...] | None = None
 
     @property
     def ok(self) -> bool:

@@ -41,6 +41,9 @@ class Session:
         # Hosts answer with fingerprints of their secrets, which are good for this run alone.
         self.nonce = secrets.token_hex(16)
         self.facts: dict[str, HostFacts] = {}
+        # Hosts that this run only looked at, and plans nothing for.
+        self.glanced: dict[str, HostFacts] = {}
+        self.closed = threading.Event()
         self.targets: dict[str, Target] = {}
         self._channels: dict[str, Channel] = {}
         self._connector: Connector | None = None
@@ -50,6 +53,7 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.closed.set()
         for channel in list(self._channels.values()):
             channel.close()
         if self._connector:
@@ -58,18 +62,18 @@ class Session:
     def observe(self, names: Iterable[str], lock: bool = False) -> bool:
         """Connects to these hosts and gathers their facts. False if the run must not go on."""
         hosts = [self.project.hosts[name] for name in names]
-        if not all(host.login.local for host in hosts):
-            # Paramiko takes longer to import than a local run takes.
-            from infdeploy.ssh.connecting import Connector
-
-            self._connector = Connector(self.fleet.accept_new_host_keys)
-            _allow_many_sockets()
-        failures = in_parallel(lambda host: self._observe(host, lock), hosts, self.fleet.forks)
+        failures = self._observe_all(hosts, lock)
         failed = [(host, failure) for host, failure in zip(hosts, failures, strict=True) if failure]
         # A host in maintenance may well be switched off.
         faults = [(host, failure) for host, failure in failed if not host.in_maintenance or failure.code == "locked"]
         self.findings.extend(failure.at(host.name) for host, failure in faults)
         return all(self.fleet.skip_unreachable and failure.code != "locked" for _, failure in faults)
+
+    def glance_at(self, names: Iterable[str]) -> None:
+        """Gathers the facts of further hosts, as far as they can be reached."""
+        hosts = [self.project.hosts[name] for name in names if name not in self.facts]
+        self._observe_all(hosts, lock=False)
+        self.glanced |= {host.name: self.facts.pop(host.name) for host in hosts if host.name in self.facts}
 
     def call(self, host: str, subject: str, name: str, /, **arguments: Any) -> Any:
         """Calls `hostside`, and passes its progress on."""
@@ -77,6 +81,15 @@ class Session:
 
     def channel(self, host: str) -> Channel:
         return self._channels[host]
+
+    def _observe_all(self, hosts: list[Host], lock: bool) -> list[HostFailure | None]:
+        if not self._connector and not all(host.login.local for host in hosts):
+            # Paramiko takes longer to import than a local run takes.
+            from infdeploy.ssh.connecting import Connector
+
+            self._connector = Connector(self.fleet.accept_new_host_keys)
+            _allow_many_sockets()
+        return in_parallel(lambda host: self._observe(host, lock), hosts, self.fleet.forks)
 
     def _observe(self, host: Host, lock: bool) -> HostFailure | None:
         self.on_event(Event(host.name, "", "connecting"))

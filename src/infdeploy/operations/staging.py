@@ -12,6 +12,9 @@ from infdeploy.formats.placeholders import fill_address, fill_folders
 from infdeploy.operations.parallel import in_parallel
 from infdeploy.operations.reports import Event
 from infdeploy.operations.session import Session
+from infdeploy.operations.supplying import Supplier
+from infdeploy.operations.surveying import Supplies
+from infdeploy.operations.upstream import Upstream
 from infdeploy.planning.plan import Step
 from infdeploy.project.bundles import Bundle
 from infdeploy.project.secrets import SecretSource
@@ -20,25 +23,28 @@ from infdeploy.ssh.errors import HostFailure
 _SUPERVISOR_MAIN = b"from supervisor.supervisord import main\n\nmain()\n"
 
 
-def stage(session: Session, steps: Sequence[Step], secrets: Mapping[SecretSource, str]) -> bool:
-    # A service's replicas on one host all need the same things.
-    changing = {(step.host, step.service): step for step in steps if step.action in ("create", "update")}
-    return all(in_parallel(lambda step: _stage(session, step, secrets), changing.values(), session.fleet.forks))
+def stage(
+    session: Session, upstream: Upstream, needed: Sequence[Supplies], secrets: Mapping[SecretSource, str]
+) -> bool:
+    return all(in_parallel(lambda supplies: _stage(session, upstream, supplies, secrets), needed, session.fleet.forks))
 
 
-def _stage(session: Session, step: Step, secrets: Mapping[SecretSource, str]) -> bool:
-    assert step.spec and step.release
-    spec, facts, login = step.spec, session.facts[step.host], step.spec.registry_login
+def _stage(session: Session, upstream: Upstream, supplies: Supplies, secrets: Mapping[SecretSource, str]) -> bool:
+    step, spec, release = supplies.step, supplies.service, supplies.release.to_json()
+    facts = session.facts[step.host]
     supervisor = _supervisor() if spec.runtime == "supervisor" else None
     session.on_event(Event(step.host, step.service, "staging"))
     try:
+        if release["pins"]:
+            session.call(step.host, step.service, "prepare", release=release)
+            Supplier(session, upstream, supplies).supply()
         staged = session.call(
             step.host,
             step.service,
             "stage",
-            release=step.release.to_json(),
+            release=release,
             secrets={name: secrets[source] for name, source in spec.secrets.items()},
-            registry_auth=login and {part: secrets.get(value, value) for part, value in vars(login).items()},
+            registry_auth=upstream.registry_login(spec),
             bundle=spec.bundle.archive if spec.bundle and spec.bundle.digest not in facts.bundles else None,
             supervisor=supervisor if supervisor and supervisor["version"] != facts.supervisor_version else None,
             flags=_flags_to_check(step),

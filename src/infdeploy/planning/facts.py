@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from infdeploy.hostside.layout import expand_home
+from infdeploy.planning.pins import Pins
 from infdeploy.planning.release import Release
 from infdeploy.project.model import Host, Project, Service
 
@@ -49,6 +50,8 @@ class Docker:
     gpu_access: str | None = "hook"
     systemd_cgroups: bool = False
     unlimited_memlock: bool = True
+    # Those of the services' images that it has, each with its `id` and whether it `is_pulled`.
+    images: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,12 @@ class Deployed:
     secret_fingerprints: Mapping[str, str] = field(default_factory=dict)
     probe: Mapping[str, Any] = field(default_factory=dict)
     model: str | None = None
+    # When its release was last switched to.
+    since: float = 0
+
+    @property
+    def pins(self) -> Pins:
+        return Pins(**(self.release and self.release.pins) or {})
 
     def is_ours(self, host: Host, project: Project) -> bool:
         """True if this run answers for it: the files put its service here, or once did and may take it away."""
@@ -99,6 +108,7 @@ class Deployed:
             unfinished=state["pending"] is not None,
             secret_fingerprints=seen.get("secrets", {}),
             model=state.get("model"),
+            since=max((entry["at"] for entry in state["releases"]), default=0),
         )
 
 
@@ -124,6 +134,8 @@ class HostFacts:
     bundles: Sequence[str] = ()
     listeners: tuple[Listener, ...] = ()
     replicas: tuple[Deployed, ...] = ()
+    # For each service. They are chosen once the whole fleet has been seen.
+    pins: Mapping[str, Pins] = field(default_factory=dict)
 
     def expand(self, path: str) -> str:
         return expand_home(path, self.login_home)
@@ -174,6 +186,7 @@ def needs(host: Host) -> dict[str, Any]:
         },
         "accounts": [service.user for service in services if service.user],
         "bundles": [service.bundle.digest for service in services if service.bundle],
+        "images": [service.image for service in services if service.image],
         "model_cache": host.model_cache,
         "ports": [service.port for service in services],
     }

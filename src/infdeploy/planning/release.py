@@ -39,6 +39,7 @@ class Release:
     # The unit, stack or program, by path.
     files: Mapping[str, str]
     gpu_share: float | None = None
+    pins: Mapping[str, Any] | None = None
     id: str = ""
     # The file of an engine that is set by one, without the API key.
     config: str | None = None

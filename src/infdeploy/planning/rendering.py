@@ -12,6 +12,7 @@ from infdeploy.formats.placeholders import fill_address, fill_folders
 from infdeploy.hostside.layout import SERVICE_ACCOUNT, Layout
 from infdeploy.planning.engine_config import render_config
 from infdeploy.planning.facts import DOCKER, NVIDIA_MODPROBE, HostFacts, program_query
+from infdeploy.planning.pins import Pins, with_revision
 from infdeploy.planning.release import Release, qualified
 from infdeploy.planning.role_files import RoleFiles
 from infdeploy.planning.seating import Seat
@@ -49,10 +50,7 @@ class Container:
 
 def render_release(seat: Seat, host: Host, facts: HostFacts, roles: RoleFiles) -> Release:
     service, layout = seat.service, Layout(facts.root)
-    default_account = (
-        None if service.image else facts.login_user if service.runtime == "supervisor" else SERVICE_ACCOUNT
-    )
-    account = service.user or default_account
+    account, pins = _account(service, facts), facts.pins.get(service.name, Pins())
     home = layout.home(qualified(service.name, host.namespace), account and account.replace(":", "-"))
     environment = layout.environment(_digest(service.install)) if service.install else None
     workdir = layout.bundle(service.bundle.digest) if service.bundle else None if service.image else home
@@ -65,7 +63,7 @@ def render_release(seat: Seat, host: Host, facts: HostFacts, roles: RoleFiles) -
     def on_host(text: str) -> str:
         return fill_folders(fill_address(text, listen, seat.port), facts.expand("~/")[:-1], workdir or home, home)
 
-    argv = service.command.argv(listen, seat.port, key_file)
+    argv = with_revision(service.command.argv(listen, seat.port, key_file), service, pins)
     argv = [model_path if word == service.model else on_host(word) for word in argv]
     if not service.image:
         argv[0] = _program(service, facts, environment, workdir or home)
@@ -81,13 +79,14 @@ def render_release(seat: Seat, host: Host, facts: HostFacts, roles: RoleFiles) -
         gpu_share=service.gpu_share,
         argv=argv,
         env={},
-        image=service.image,
+        image=service.image and pins.image_to_run(service.image),
+        pins=pins.to_json(),
         install=service.install,
         environment=environment,
         bundle=service.bundle.digest if service.bundle else None,
         account=account,
         home=home,
-        model_cache=facts.expand(host.model_cache or layout.models),
+        model_cache=model_cache(service, host, facts),
         model_path=model_path if model_path.startswith("/") and not _is_mounted(model_path, service) else None,
         host_volumes=[volume.split(":")[0] for volume in service.volumes if volume.startswith("/")],
         secrets=sorted(service.secrets),
@@ -97,6 +96,19 @@ def render_release(seat: Seat, host: Host, facts: HostFacts, roles: RoleFiles) -
     )
     release = replace(release, env=_env(release, service, listen))
     return replace(release, files=_files(release, service, facts, workdir, roles)).named_by_content()
+
+
+def model_cache(service: Service, host: Host, facts: HostFacts) -> str:
+    account, shared = _account(service, facts), Layout(facts.root).models
+    # Engines write there too, and one account's files would lock another out.
+    is_apart = facts.privileged and account not in (None, "root", SERVICE_ACCOUNT)
+    return facts.expand(host.model_cache or (f"{shared}.{account}".replace(":", "-") if is_apart else shared))
+
+
+def _account(service: Service, facts: HostFacts) -> str | None:
+    if service.user or service.image:
+        return service.user
+    return facts.login_user if service.runtime == "supervisor" else SERVICE_ACCOUNT
 
 
 def _digest(value: Any) -> str:
@@ -132,6 +144,8 @@ def _env(release: Release, service: Service, listen: str) -> dict[str, str]:
     if release.gpus:
         # CUDA would number the fastest GPU first, unlike nvidia-smi.
         env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+    if release.pins and release.pins["offline"]:
+        env["HF_HUB_OFFLINE"] = "1"
     if release.gpu_share and not engine.memory_fraction_flag:
         env["GPU_SHARE"] = str(release.gpu_share)
     if not release.image:
@@ -220,6 +234,8 @@ def _run_options(release: Release, container: Container, workdir: str | None, se
     options: list[tuple[str | None, ...]] = [
         ("--name", release.name),
         ("--rm",),
+        # Staging put the image there, and no registry knows a pinned tag.
+        ("--pull", "never"),
         ("--init",),
         ("--no-healthcheck",),
         # The journal has the output already, and rotates it.

@@ -18,6 +18,7 @@ from infdeploy.project.engine_setup import report_blockers
 from infdeploy.project.extra_vars import read_extra_vars
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.hosts import read_host
+from infdeploy.project.lock_file import read_lock
 from infdeploy.project.model import Host, Project, Service
 from infdeploy.project.services import ServiceReader
 from infdeploy.project.variables import Variables, is_jinja
@@ -90,9 +91,10 @@ class _Loader:
         self._check_selection(selected, names)
         for host in hosts.values():
             self._check_runtimes(host)
+        lock = read_lock(folders[0], self._findings)
         wanted = frozenset(self._fleet.services) or None
         return Project(
-            source.relative_to(folders[0]).as_posix(), folders, tuple(names), hosts, selected, wanted, self._prune
+            source.relative_to(folders[0]).as_posix(), folders, tuple(names), hosts, selected, wanted, self._prune, lock
         )
 
     def _load_inventory(self) -> inventories.Inventory:

@@ -13,6 +13,7 @@ from infdeploy.findings import Origin
 from infdeploy.formats import Template
 from infdeploy.hostside.layout import API_KEY, SYSTEM_ROOT
 from infdeploy.project.bundles import Bundle
+from infdeploy.project.lock_file import Lock
 from infdeploy.project.secrets import Password, SecretSource
 
 Runtime = Literal["systemd", "compose", "supervisor"]
@@ -168,6 +169,7 @@ class Project:
     selected_services: frozenset[str] | None
     # Whether what this source once deployed, and no longer names, is to go.
     prune: bool = False
+    lock: Lock | None = None
 
     def concerns(self, host: Host) -> bool:
         """True if the run may act on this host. One with no service is here to be cleared."""

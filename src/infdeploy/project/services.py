@@ -22,6 +22,8 @@ from infdeploy.project.secrets import SecretSource
 
 _RESERVED_KEYS = ("nodes", "gateway", "hooks")
 _SECRET_LOOKING = re.compile(r"(^|_)(TOKEN|API_KEY|PASSWORD|SECRET|SECRET_ACCESS_KEY)$")
+_PLANE_ENDS = "".join(chr(plane << 16 | end) for plane in range(17) for end in (0xFFFE, 0xFFFF))
+_NONCHARACTER = re.compile(f"[\ufdd0-\ufdef{_PLANE_ENDS}]")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "": 1}
 
 
@@ -214,6 +216,9 @@ def _check_keys_apply(keys: Table, service: Service, findings: Findings) -> None
         refuse("env", "CUDA_VISIBLE_DEVICES is set by infdeploy", "name the GPUs with `gpus: [...]`")
     for name in service.env.keys() & set(service.engine.address_env.values()):
         refuse("env", f"{name} is set by infdeploy", "use `bind` and `port`")
+    for key, texts in (("args", service.command.words), ("env", service.env.values())):
+        if any(map(_NONCHARACTER.search, texts)):
+            refuse(key, f"`{key}` has a Unicode noncharacter, which is no text to systemd", "remove it", "bad-text")
     if not service.image and re.search(r"[\x00-\x1f\"'\\]", service.command.words[0]):
         refuse("executable", "a program's path cannot hold quotes or backslashes", "correct it, or link to it")
 

@@ -1,0 +1,103 @@
+"""What a service names that could move upstream, and what each such reference is pinned to."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from infdeploy.engines.images import split_image
+from infdeploy.project.model import Service
+
+# Marks the id of an image that was built or loaded on a host. It holds for that host alone.
+LOCAL = "local:"
+_REPOSITORY = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*(?<!\.gguf)(?<!\.json)(@[\w./-]+)?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Pins:
+    """For one service on one host. None: it could not be resolved, and is left to Docker or the engine."""
+
+    images: Mapping[str, str | None] = field(default_factory=dict)
+    models: Mapping[str, str | None] = field(default_factory=dict)
+    # The host cannot reach the hub, so the engine is told not to try.
+    offline: bool = False
+
+    def to_json(self) -> dict[str, Any] | None:
+        return dict(vars(self)) if self.images or self.models else None
+
+    def image_to_run(self, reference: str) -> str:
+        """A tag of our own on the host. An image that was loaded from an archive has no digest to be run by."""
+        pin, parts = self.images.get(reference), split_image(reference)
+        if not pin or not parts:
+            return reference
+        return f"{parts[0]}:{(parts[1] or 'pinned')[:110]}-{pin.rpartition(':')[2][:12]}"
+
+
+@dataclass(frozen=True)
+class Repository:
+    # owner/name, with @revision unless that is main.
+    reference: str
+    load_format: str | None = None
+    is_the_model: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.reference.partition("@")[0]
+
+    @property
+    def revision(self) -> str:
+        return self.reference.partition("@")[2] or "main"
+
+
+def repositories(service: Service) -> list[Repository]:
+    """The model, then draft models, adapters, tokenizers and `prefetch`. Paths on the host are none of these."""
+    engine, words = service.engine, service.command.words
+    found = []
+    # An engine with a flag for hub models keeps them in a cache of its own.
+    if not engine.hub_model_flag:
+        revision = _values(words, engine.revision_flag)[:1]
+        load_format = next(iter(_values(words, "load-format")), None)
+        found.append(Repository("@".join([service.model, *revision]), load_format, is_the_model=True))
+    for flag, kind in engine.repository_flags.items():
+        names = (name for value in _values(words, flag) for name in _names_in(value))
+        found += [Repository(name, "dummy" if kind == "tokenizer" else None) for name in names]
+    found += map(Repository, (*service.template.requirements.repositories, *service.prefetch))
+    shipped = {name.partition("/")[0] for name in service.bundle.entries} if service.bundle else set()
+    unique: dict[str, Repository] = {}
+    for one in found:
+        if _REPOSITORY.fullmatch(one.reference) and ".." not in one.reference and one.name.split("/")[0] not in shipped:
+            unique.setdefault(one.reference, one)
+    return list(unique.values())
+
+
+def with_revision(argv: Sequence[str], service: Service, pins: Pins) -> list[str]:
+    model = next((one for one in repositories(service) if one.is_the_model), None)
+    commit, flag = model and pins.models.get(model.reference), f"--{service.engine.revision_flag}"
+    if not isinstance(commit, str) or not service.engine.revision_flag:
+        return list(argv)
+    at = argv.index(flag) if flag in argv else len(argv)
+    return [*argv[:at], flag, commit, *argv[at + 2 :]]
+
+
+def _values(words: Sequence[str], flag: str | None) -> list[str]:
+    values, is_inside = [], False
+    for word in words:
+        if word.startswith("--"):
+            is_inside = word[2:] == flag
+        elif is_inside:
+            values.append(word)
+    return values
+
+
+def _names_in(value: str) -> Iterator[str]:
+    """A name, NAME=name as adapters are given, or JSON that has one."""
+    if not value.startswith("{"):
+        yield value.rpartition("=")[2]
+        return
+    with contextlib.suppress(ValueError):
+        fields = json.loads(value)
+        yield from (fields[key] for key in ("model", "path", "lora_path") if isinstance(fields.get(key), str))
