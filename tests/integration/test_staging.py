@@ -132,8 +132,7 @@ def test_a_host_with_no_route_out_gets_real_weights_and_serves_them(project, lab
         report = project.report("up", "-v")
 
         assert "sending" in report.stderr and f"{repo}: 0.00 of" not in report.stderr
-        # The operator's machine had the file by then, and read one byte to see that it still may.
-        assert {request["range"] for request in hub.requests() if "resolve" in request["path"]} == {"bytes=0-0"}
+        assert not any("resolve" in request["path"] for request in hub.requests())
     assert "Paris" in report.column("answers")[0][0]
     assert ask(host, "/props")["model_path"] == f"snapshots/{FIRST}/smollm2.gguf"
 

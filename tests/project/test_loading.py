@@ -81,7 +81,8 @@ def test_overlapping_ports_and_too_few_declared_gpus_are_found_offline(offline):
 def test_variables_are_per_host_and_evaluated_only_when_used(offline):
     offline.write(
         "inventories/prod.yml",
-        "all:\n  hosts:\n    gpu1: {size: 2}\n    gpu2: {size: 4}\n  vars:\n    tag: 1.10\n    twice: '{{ size * 2 }}'\n"
+        "all:\n  hosts:\n    gpu1: {size: 2}\n    gpu2: {size: 4}\n"
+        "  vars:\n    tag: 1.10\n    twice: '{{ size * 2 }}'\n"
         "    unused: '{{ x | ansible_only }}'\n    vaulted: !vault |\n      $ANSIBLE_VAULT;1.1;AES256\n      3031\n"
         "    ansible_become_password: '{{ vaulted }}'\n",
     )
