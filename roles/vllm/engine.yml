@@ -7,6 +7,9 @@ model_flag: null
 served_name_flag: served-model-name
 memory_fraction_flag: gpu-memory-utilization
 revision_flag: revision
+tokenizer_revision_flag: tokenizer-revision
+# Where a repository has Mistral's format beside the usual one, vLLM loads that.
+default_load_format: mistral
 repository_flags: {tokenizer: tokenizer, speculative-config: model, spec-model: model, speculative-model: model, lora-modules: model}
 negation_prefix: no-
 aliases: {tp: tensor-parallel-size, pp: pipeline-parallel-size, dp: data-parallel-size}

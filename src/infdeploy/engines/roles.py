@@ -28,6 +28,8 @@ class Engine:
     served_name_flag: str | None = None
     memory_fraction_flag: str | None = None
     revision_flag: str | None = None
+    tokenizer_revision_flag: str | None = None
+    default_load_format: str | None = None
     repository_flags: Mapping[str, str] = field(default_factory=dict)
     args: Table = field(default_factory=Table)
     env: Mapping[str, str] = field(default_factory=dict)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from infdeploy.hostside.layout import expand_home
-from infdeploy.planning.pins import Pins
+from infdeploy.planning.pins import Pins, repositories
 from infdeploy.planning.release import Release
 from infdeploy.project.model import Host, Project, Service
 
@@ -217,6 +217,8 @@ def assume(host: Host) -> tuple[HostFacts, list[str]]:
         )
     if wanted["docker"]:
         assumed.append("Docker hands out GPUs through the NVIDIA hook, not CDI, and allows unlimited locked memory")
+    if wanted["docker"] or any(map(repositories, host.services.values())):
+        assumed.append("images and models are as named; `up` pins them")
     if not host.needs_root:
         assumed.append(f'the login user is "{user}", with the home {home}')
     assumed += [f"{name} is {path}" for (name, _), path in programs.items()]

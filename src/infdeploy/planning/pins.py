@@ -14,6 +14,7 @@ from infdeploy.project.model import Service
 
 # Marks the id of an image that was built or loaded on a host. It holds for that host alone.
 LOCAL = "local:"
+_NO_WEIGHTS = "dummy"
 _REPOSITORY = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*(?<!\.gguf)(?<!\.json)(@[\w./-]+)?", re.ASCII)
 
 
@@ -60,11 +61,11 @@ def repositories(service: Service) -> list[Repository]:
     # An engine with a flag for hub models keeps them in a cache of its own.
     if not engine.hub_model_flag:
         revision = _values(words, engine.revision_flag)[:1]
-        load_format = next(iter(_values(words, "load-format")), None)
+        load_format = next((one for one in _values(words, "load-format") if one != "auto"), engine.default_load_format)
         found.append(Repository("@".join([service.model, *revision]), load_format, is_the_model=True))
     for flag, kind in engine.repository_flags.items():
         names = (name for value in _values(words, flag) for name in _names_in(value))
-        found += [Repository(name, "dummy" if kind == "tokenizer" else None) for name in names]
+        found += [Repository(name, _NO_WEIGHTS if kind == "tokenizer" else None) for name in names]
     found += map(Repository, (*service.template.requirements.repositories, *service.prefetch))
     shipped = {name.partition("/")[0] for name in service.bundle.entries} if service.bundle else set()
     unique: dict[str, Repository] = {}
@@ -74,13 +75,22 @@ def repositories(service: Service) -> list[Repository]:
     return list(unique.values())
 
 
-def with_revision(argv: Sequence[str], service: Service, pins: Pins) -> list[str]:
-    model = next((one for one in repositories(service) if one.is_the_model), None)
-    commit, flag = model and pins.models.get(model.reference), f"--{service.engine.revision_flag}"
-    if not isinstance(commit, str) or not service.engine.revision_flag:
-        return list(argv)
-    at = argv.index(flag) if flag in argv else len(argv)
-    return [*argv[:at], flag, commit, *argv[at + 2 :]]
+def with_revisions(argv: Sequence[str], service: Service, pins: Pins) -> list[str]:
+    engine, named = service.engine, repositories(service)
+    model = next((pins.models.get(one.reference) for one in named if one.is_the_model), None)
+    tokenizer = next((one for one in named if one.load_format == _NO_WEIGHTS and not one.is_the_model), None)
+    revisions = {engine.revision_flag: model}
+    # Engines look for a separate tokenizer at the model's revision, which its repository does not have.
+    if tokenizer and not _values(argv, engine.tokenizer_revision_flag):
+        if not engine.tokenizer_revision_flag:
+            return list(argv)
+        revisions[engine.tokenizer_revision_flag] = model and (pins.models.get(tokenizer.reference) or "main")
+    words = list(argv)
+    for flag, commit in revisions.items():
+        if flag and commit:
+            at = words.index(f"--{flag}") if f"--{flag}" in words else len(words)
+            words[at : at + 2] = f"--{flag}", commit
+    return words
 
 
 def _values(words: Sequence[str], flag: str | None) -> list[str]:

@@ -12,7 +12,7 @@ from infdeploy.formats.placeholders import fill_address, fill_folders
 from infdeploy.hostside.layout import SERVICE_ACCOUNT, Layout
 from infdeploy.planning.engine_config import render_config
 from infdeploy.planning.facts import DOCKER, NVIDIA_MODPROBE, HostFacts, program_query
-from infdeploy.planning.pins import Pins, with_revision
+from infdeploy.planning.pins import Pins, with_revisions
 from infdeploy.planning.release import Release, qualified
 from infdeploy.planning.role_files import RoleFiles
 from infdeploy.planning.seating import Seat
@@ -63,7 +63,7 @@ def render_release(seat: Seat, host: Host, facts: HostFacts, roles: RoleFiles) -
     def on_host(text: str) -> str:
         return fill_folders(fill_address(text, listen, seat.port), facts.expand("~/")[:-1], workdir or home, home)
 
-    argv = with_revision(service.command.argv(listen, seat.port, key_file), service, pins)
+    argv = with_revisions(service.command.argv(listen, seat.port, key_file), service, pins)
     argv = [model_path if word == service.model else on_host(word) for word in argv]
     if not service.image:
         argv[0] = _program(service, facts, environment, workdir or home)
