@@ -50,7 +50,7 @@ def set_up_engine(
     image = _image(keys, template, engine, declared, findings)
     _check_applies(keys, template, engine, findings)
     tellers = [key for key in ("engine_version", "image", "install", "executable") if key in keys]
-    args, executable = keys.get("args", Table()), keys.get("executable")
+    args, executable = _args(keys, engine, findings), keys.get("executable")
 
     def command_for(version: Version | None, found: Findings) -> Command:
         dialect = dialects.dialect_of(engine, version)

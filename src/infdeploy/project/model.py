@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -66,7 +67,8 @@ class Probe:
     transforms: tuple[tuple[str, str], ...] = ()
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "busy_gauges": list(self.busy_gauges), "checks": [dict(one) for one in self.checks]}
+        """As a host gives it back, with lists for tuples, so that the two can be compared."""
+        return dict(json.loads(json.dumps(vars(self), default=dict)))
 
 
 @dataclass(frozen=True)
