@@ -37,6 +37,10 @@ lab: .venv/installed-for-tests
 lab-down: .venv/installed-for-tests
 	$(BIN)/python -m tests.lab down
 
+.PHONY: bench-turn
+bench-turn: .venv/installed-for-tests
+	$(BIN)/python -m benchmarks.turn_overhead
+
 clean:
 	rm -rf .venv .hypothesis .mypy_cache .pytest_cache .ruff_cache
 

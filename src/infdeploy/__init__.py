@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from infdeploy.operations.converge import up as up
     from infdeploy.operations.fit import FitReport as FitReport
     from infdeploy.operations.fit import fit as fit
+    from infdeploy.operations.history import history as history
+    from infdeploy.operations.history import rollback as rollback
     from infdeploy.operations.housekeeping import gc as gc
     from infdeploy.operations.housekeeping import lock as lock
     from infdeploy.operations.lifecycle import down as down
@@ -44,6 +46,7 @@ _EXPORTS = {
     "operations.converge": ("plan", "up"),
     "operations.fit": ("FitReport", "fit"),
     "operations.housekeeping": ("gc", "lock"),
+    "operations.history": ("history", "rollback"),
     "operations.lifecycle": ("down", "logs", "restart"),
     "operations.offline": ("list_inventory", "render", "validate"),
     "operations.reports": ("Event", "LogLine", "Replica", "Report"),

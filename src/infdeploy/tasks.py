@@ -15,7 +15,21 @@ from invoke.exceptions import Exit
 
 from infdeploy.cli.commands import app
 
-__all__ = ["command", "down", "init", "inventory", "logs", "plan", "render", "restart", "templates", "up", "validate"]
+__all__ = [
+    "command",
+    "down",
+    "history",
+    "init",
+    "inventory",
+    "logs",
+    "plan",
+    "render",
+    "restart",
+    "rollback",
+    "templates",
+    "up",
+    "validate",
+]
 
 _Function = TypeVar("_Function", bound=Callable[..., None])
 
@@ -88,6 +102,7 @@ def plan(
     extra_vars: Sequence[str] | None = None,
     prune: bool = False,
     exit_code: bool = False,
+    diff: bool = False,
 ) -> None:
     """Show what up would change."""
     _run("plan", locals())
@@ -104,6 +119,7 @@ def up(
     prune: bool = False,
     skip_unreachable: bool = False,
     ask_become_pass: bool = False,
+    wait: bool = False,
 ) -> None:
     """Make the fleet match the files."""
     _run("up", locals())
@@ -118,6 +134,7 @@ def down(
     service: Sequence[str] | None = None,
     extra_vars: Sequence[str] | None = None,
     yes: bool = False,
+    wait: bool = False,
 ) -> None:
     """Stop and remove replicas."""
     _run("down", locals())
@@ -131,9 +148,40 @@ def restart(
     limit: str | None = None,
     service: Sequence[str] | None = None,
     extra_vars: Sequence[str] | None = None,
+    wait: bool = False,
 ) -> None:
     """Restart replicas, batch by batch."""
     _run("restart", locals())
+
+
+@_task
+def rollback(
+    context: Any,
+    inventory: str,
+    playbook: str | None = None,
+    limit: str | None = None,
+    service: Sequence[str] | None = None,
+    extra_vars: Sequence[str] | None = None,
+    to: str | None = None,
+    skip_unreachable: bool = False,
+    wait: bool = False,
+) -> None:
+    """Take back the last change."""
+    _run("rollback", locals())
+
+
+@_task
+def history(
+    context: Any,
+    inventory: str,
+    playbook: str | None = None,
+    limit: str | None = None,
+    service: Sequence[str] | None = None,
+    extra_vars: Sequence[str] | None = None,
+    last: int = 20,
+) -> None:
+    """List who changed what."""
+    _run("history", locals())
 
 
 @_task

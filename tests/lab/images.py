@@ -43,6 +43,13 @@ def build_standin(root):
     return cache.built("standin-image", [Path(__file__).read_text(), root.name, engine], build)
 
 
+def build_haproxy(root):
+    def build(image):
+        _write_manifest(image, [_system_layer(image, root, [*TOOLS, "/usr/sbin/haproxy"])], "haproxy")
+
+    return cache.built("haproxy-image", [Path(__file__).read_text(), root.name], build)
+
+
 def _system_layer(image, root, programs, data=()):
     libraries = re.findall(r"(/\S+) \(0x", run_inside(root, "ldd", *programs).stdout)
     paths = sorted({*programs, *libraries, *data, "/etc/passwd", "/etc/group", "/etc/nsswitch.conf", "/tmp", "/root"})

@@ -25,5 +25,9 @@ def prepare():
         return Parts(
             root=root,
             host_layers=(llama, compose, weights, root),
-            images={"llama-server": images.build_llama_server(root, llama), "standin": images.build_standin(root)},
+            images={
+                "llama-server": images.build_llama_server(root, llama),
+                "standin": images.build_standin(root),
+                "haproxy": images.build_haproxy(root),
+            },
         )

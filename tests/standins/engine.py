@@ -22,6 +22,7 @@ Faults:
   no-tokens    generates nothing
   garbage      generates nonsense
   ignore-key   serves anyone
+  cpu          holds no GPU memory, as the stand-in nvidia-smi sees it
   leak         logs its environment and key
   no-help      serves even when it is asked for --help
 

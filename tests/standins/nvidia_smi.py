@@ -6,6 +6,8 @@ It reports eight idle H100s, unless the JSON file named by $STANDIN_GPUS_FILE or
   gpus             a count, or a list of fields that differ from an H100's: [{"name": "NVIDIA L40S",
                    "memory.total": 46068}, {"memory.total": "[N/A]"}]
   compute_apps     [{"gpu": 0, "pid": 4242, "process_name": "python3", "used_memory": 70000}]; counts as used memory
+  engines          a number: running stand-in engines hold memory on their GPUs, unless their fault is "cpu", and are
+                   listed with it added to their process ids, as in another namespace
   driver_version   "590.48.01"
   cuda_version     "13.1"
   nvlink           groups of indices that are joined: [[0, 2], [1, 3]]; by default all are
@@ -54,9 +56,25 @@ def fail(status, message):
 def load_settings():
     try:
         with open(os.environ.get("STANDIN_GPUS_FILE", "/etc/standin-gpus.json")) as file:
-            return {**DEFAULTS, **json.load(file)}
+            settings = {**DEFAULTS, **json.load(file)}
     except FileNotFoundError:
         return DEFAULTS
+    if "engines" in settings:
+        settings["compute_apps"] = [*settings["compute_apps"], *running_engines(settings["engines"])]
+    return settings
+
+
+def running_engines(pid_offset):
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{pid}/cmdline") as command, open(f"/proc/{pid}/environ") as environment:
+                is_engine = "standin-engine" in command.read()
+                variables = dict(entry.partition("=")[::2] for entry in environment.read().split("\0"))
+        except (OSError, ValueError):
+            continue
+        if is_engine and "cpu" not in variables.get("STANDIN_FAULT", ""):
+            for gpu in filter(None, variables.get("CUDA_VISIBLE_DEVICES", "").split(",")):
+                yield {"gpu": int(gpu), "pid": int(pid) + pid_offset, "used_memory": 70000}
 
 
 def describe_gpus(settings):

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import infdeploy
-from infdeploy.cli import fit, housekeeping_commands, options, template_commands, views
+from infdeploy.cli import fit, history, housekeeping_commands, options, template_commands, views
 from infdeploy.cli.options import with_shared_options
 from infdeploy.cli.running import Output
 from infdeploy.findings import BadInput, Findings, bad_input
@@ -114,15 +114,16 @@ def plan(
     prune: options.Prune = False,
     refresh: options.Refresh = False,
     exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit 3 if there is something to change.")] = False,
+    diff: options.Diff = False,
 ) -> int:
     """Show what up would change. Changes nothing."""
-    return _plan(fleet, output, prune, refresh, exit_code)
+    return _plan(fleet, output, prune, refresh, exit_code, diff)
 
 
-def _plan(fleet: Fleet, output: Output, prune: bool, refresh: bool, exit_code: bool) -> int:
+def _plan(fleet: Fleet, output: Output, prune: bool, refresh: bool, exit_code: bool, diff: bool) -> int:
     return output.run(
         lambda on_event: infdeploy.plan(fleet, prune=prune, refresh=refresh, on_event=on_event),
-        lambda report: views.plan(report, output.verbose),
+        lambda report: views.plan(report, output.verbose, diff),
         changes_are_status=exit_code,
         has_replicas=True,
     )
@@ -136,10 +137,11 @@ def up(
     prune: options.Prune = False,
     refresh: options.Refresh = False,
     check: Annotated[bool, typer.Option("--check", help="The same as plan.")] = False,
+    diff: options.Diff = False,
 ) -> int:
     """Make the fleet match the files."""
     if check:
-        return _plan(fleet, output, prune, refresh, exit_code=False)
+        return _plan(fleet, output, prune, refresh, exit_code=False, diff=diff)
     return output.run(
         lambda on_event: infdeploy.up(fleet, prune=prune, refresh=refresh, strict=output.strict, on_event=on_event),
         views.rollout,
@@ -174,6 +176,10 @@ def down(
 def restart(fleet: Fleet, output: Output) -> int:
     """Restart replicas as they are deployed, batch by batch."""
     return output.run(lambda on_event: infdeploy.restart(fleet, on_event=on_event), views.rollout, has_replicas=True)
+
+
+app.command()(history.rollback)
+app.command()(history.history)
 
 
 @app.command()

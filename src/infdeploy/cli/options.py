@@ -66,6 +66,9 @@ AcceptKeys = Annotated[
     typer.Option("--accept-new-host-keys", help="Add unknown hosts to known_hosts. A changed key is still refused."),
 ]
 SkipUnreachable = Annotated[bool, typer.Option("--skip-unreachable", help="Go on without such hosts, and exit 1.")]
+Wait = Annotated[bool, typer.Option("--wait", help="If another run has locked a host, wait for it to end.")]
+WaitTimeout = Annotated[int, typer.Option("--wait-timeout", min=1, metavar="SECONDS", help="The limit of --wait.")]
+Diff = Annotated[bool, typer.Option("--diff", help="In a plan, show how the hosts' files would change.")]
 AskPass = Annotated[bool, typer.Option("--ask-pass", "-k", help="Ask for the SSH password.")]
 AskBecomePass = Annotated[bool, typer.Option("--ask-become-pass", "-K", help="Ask for the sudo password.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -86,6 +89,8 @@ def fleet_options(
     forks: Forks = None,
     accept_new_host_keys: AcceptKeys = False,
     skip_unreachable: SkipUnreachable = False,
+    wait: Wait = False,
+    wait_timeout: WaitTimeout = 3600,
     ask_pass: AskPass = False,
     ask_become_pass: AskBecomePass = False,
 ) -> Fleet:
@@ -98,6 +103,7 @@ def fleet_options(
         forks=forks,
         accept_new_host_keys=accept_new_host_keys,
         skip_unreachable=skip_unreachable,
+        wait=wait_timeout if wait else 0,
         password=_ask("SSH password: ") if ask_pass else None,
         become_password=_ask("sudo password: ") if ask_become_pass else None,
     )

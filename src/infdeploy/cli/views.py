@@ -8,11 +8,12 @@ import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from infdeploy.cli.terminal import Part, write
 from infdeploy.findings import Finding
-from infdeploy.operations.reports import LogLine, Replica, Report
+from infdeploy.operations.reports import Gateway, LogLine, Replica, Report
 
 _PLANNED = {"create": ("+", "green"), "update": ("~", "yellow"), "remove": ("-", "red"), "none": ("=", "dim")}
 _DONE = {"create": "created", "update": "updated", "remove": "removed", "none": "unchanged"}
@@ -70,52 +71,48 @@ def render(report: Report) -> None:
             write(f"  - {line}")
 
 
-def plan(report: Report, verbose: bool) -> None:
+def plan(report: Report, verbose: bool, with_diffs: bool) -> None:
     if not report.replicas and not report.ok:
         return
     _source(report)
-    for service, replicas in _by_service(report):
+    for service, replicas, gateways in _by_service(report):
         write()
         write((service, "bold"))
-        listed = [one for one in replicas if one.action != "none" or verbose]
-        _table(
-            [
-                [
-                    (" ".join((_PLANNED[one.action][0], one.action)), _PLANNED[one.action][1]),
-                    *_place(one),
-                    "; ".join(one.reasons),
-                ]
-                for one in listed
-            ]
-        )
-        if len(listed) < len(replicas):
-            write((f"  = {len(replicas) - len(listed)} unchanged", "dim"))
+        ordered = sorted(replicas, key=lambda one: (one.batch is None, one.batch))
+        rows: list[Replica | Gateway] = [*gateways, *ordered]
+        listed = [one for one in rows if one.action != "none" or verbose]
+        _table([_planned(one, has_batches=any((other.batch or 0) > 1 for other in replicas)) for one in listed])
+        if unchanged := len(replicas) + len(gateways) - len(listed):
+            write((f"  = {unchanged} unchanged", "dim"))
         # Replicas differ in little but their names, so one diff stands for those that change alike.
-        examples = {(one.action, one.reasons): one for one in reversed(listed) if one.action == "update"}
-        for replica in listed if verbose else reversed(examples.values()):
-            _diff(replica)
-    counts = Counter(one.action for one in report.replicas or ())
+        examples = {(type(one), one.action, one.reasons): one for one in reversed(listed) if one.action != "remove"}
+        for one in listed if verbose else reversed(examples.values()) if with_diffs else ():
+            _diff(one)
+    counts = Counter(one.action for one in _everything(report))
     write()
     changes = ", ".join(f"{counts[action]} to {action}" for action in ("create", "update", "remove") if counts[action])
     write((f"{changes}." if changes else "Nothing to change." if report.ok else "There is no plan.", "bold"))
 
 
 def rollout(report: Report) -> None:
-    if not report.replicas:
-        write(*([] if report.ok else [("Nothing was changed.", "bold")]))
+    if not report.replicas and not report.gateways:
+        write(("Nothing to change." if report.ok else "Nothing was changed.", "bold"))
         return
     _source(report)
-    for service, replicas in _by_service(report):
+    for service, replicas, gateways in _by_service(report):
         write()
         write((service, "bold"))
-        _table([[_outcome(one), *_place(one), one.endpoint or ""] for one in replicas])
-        if example := next((one for one in replicas if one.curl), None):
+        # Behind a gateway, a replica's endpoint is the gateway's.
+        rows: list[Replica | Gateway] = [*gateways]
+        rows += [*(replace(one, endpoint=None) if gateways else one for one in replicas)]
+        _table([[_outcome(one), *_place(one), one.endpoint or ""] for one in rows])
+        if example := next((one for one in rows if one.curl), None):
             write("  Try it:")
             write(f"    {example.curl}")
     for command, hosts in itertools.groupby(report.boot_commands, report.boot_commands.__getitem__):
         write()
         write(f"To start again after a reboot, have {_some(list(hosts))} run: {command}")
-    counts = Counter(_outcome(one)[0] for one in report.replicas)
+    counts = Counter(_outcome(one)[0] for one in _everything(report))
     write()
     summary = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
     write(("Done: ", "green") if report.ok else ("Failed: ", "red"), f"{summary}.")
@@ -123,26 +120,39 @@ def rollout(report: Report) -> None:
 
 def log_line(line: LogLine) -> None:
     # Of a progress bar, only its last state.
-    write((f"{line.host} {line.service}-{line.slot} | ", "cyan"), line.text.rstrip("\r").rpartition("\r")[2])
+    slot = "gateway" if line.slot is None else line.slot
+    write((f"{line.host} {line.service}-{slot} | ", "cyan"), line.text.rstrip("\r").rpartition("\r")[2])
 
 
 def _source(report: Report) -> None:
     write((f"Services from {report.source}", "dim"))
 
 
-def _by_service(report: Report) -> Iterable[tuple[str, list[Replica]]]:
-    return (
-        (service, list(group)) for service, group in itertools.groupby(report.replicas or (), lambda one: one.service)
-    )
+def _everything(report: Report) -> list[Replica | Gateway]:
+    return [*(report.replicas or ()), *(report.gateways or ())]
 
 
-def _outcome(replica: Replica) -> tuple[str, str]:
+def _by_service(report: Report) -> Iterable[tuple[str, list[Replica], list[Gateway]]]:
+    for service in dict.fromkeys(one.service for one in _everything(report)):
+        replicas = [one for one in report.replicas or () if one.service == service]
+        yield service, replicas, [one for one in report.gateways or () if one.service == service]
+
+
+def _planned(one: Replica | Gateway, has_batches: bool) -> list[Part]:
+    mark, style = _PLANNED[one.action]
+    batch = f"batch {one.batch}" if isinstance(one, Replica) and one.batch and has_batches else ""
+    return [(f"{mark} {one.action}", style), (batch, "dim"), *_place(one), "; ".join(one.reasons)]
+
+
+def _outcome(replica: Replica | Gateway) -> tuple[str, str]:
     if replica.result == "done":
         return _DONE[replica.action], "dim" if replica.action == "none" else "green"
     return str(replica.result).replace("_", " "), "red" if replica.result == "failed" else "yellow"
 
 
-def _place(replica: Replica) -> list[Part]:
+def _place(replica: Replica | Gateway) -> list[Part]:
+    if isinstance(replica, Gateway):
+        return [replica.host, "gateway", "" if replica.endpoint else f"port {replica.port}", ""]
     gpus = f"GPU {','.join(map(str, replica.gpus))}" if replica.gpus else ""
     return [
         replica.host,
@@ -161,7 +171,7 @@ def _table(rows: Sequence[Sequence[Part]]) -> None:
         )
 
 
-def _diff(replica: Replica) -> None:
+def _diff(replica: Replica | Gateway) -> None:
     if replica.diff:
         write()
         write((f"  {replica.host} {replica.name}:", "dim"))

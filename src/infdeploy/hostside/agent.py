@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from typing import Any
 
@@ -20,6 +21,8 @@ from .store import Store
 # Starts every line that is ours, so that whatever a login shell prints is ignored.
 MARK = "infdeploy> "
 HEARTBEAT_SECONDS = 5
+# The operator sends an empty line as often. A cut network closes nothing, and would keep the host locked.
+_OPERATOR_SILENCE_LIMIT = 60
 _MODULES = {
     "observe": "observe",
     **dict.fromkeys(("prepare", "stage"), "staging"),
@@ -29,6 +32,10 @@ _MODULES = {
     **dict.fromkeys(("models_in_use", "collect"), "garbage"),
     "stream": "logs",
     **dict.fromkeys(("switch", "reinstate", "verify", "suspend", "remove"), "switching"),
+    **dict.fromkeys(("contact", "mark_withdrawn", "history"), "switching"),
+    **dict.fromkeys(("stage_gateway", "apply_gateway", "remove_gateway"), "gateway_calls"),
+    **dict.fromkeys(("withdraw", "await_idle", "admit"), "gateway_calls"),
+    "await_unlock": "locking",
 }
 
 
@@ -41,12 +48,9 @@ def serve() -> None:
     os.environ["PATH"] = os.environ.get("PATH", os.defpath) + ":/usr/local/bin:/usr/sbin:/sbin"
     agent = _Agent()
     threading.Thread(target=agent.beat, daemon=True).start()
+    threading.Thread(target=agent.watch_operator, daemon=True).start()
     try:
-        for line in sys.stdin.buffer:
-            if line.endswith(b"\n"):
-                request = json.loads(line)
-                # Merely watching a server is no reason to keep the host locked once the operator has gone.
-                threading.Thread(target=agent.answer, args=(request,), daemon=request["call"] == "verify").start()
+        agent.listen()
     finally:
         agent.operator_gone.set()
 
@@ -55,6 +59,30 @@ class _Agent:
     def __init__(self) -> None:
         self.operator_gone = threading.Event()
         self._writing = threading.Lock()
+        self._last_heard = time.monotonic()
+
+    def listen(self) -> None:
+        pieces: list[bytes] = []
+        stream: Any = sys.stdin.buffer
+        while (chunk := stream.read1(1 << 20)) and not self.operator_gone.is_set():
+            self._last_heard = time.monotonic()
+            *ends, rest = chunk.split(b"\n")
+            for end in ends:
+                line, pieces = b"".join([*pieces, end]), []
+                if line:
+                    request = json.loads(line)
+                    # Merely watching a server is no reason to keep the host locked once the operator has gone.
+                    threading.Thread(target=self.answer, args=(request,), daemon=request["call"] == "verify").start()
+            pieces.append(rest)
+
+    def watch_operator(self) -> None:
+        while time.monotonic() - self._last_heard < _OPERATOR_SILENCE_LIMIT:
+            time.sleep(1)
+        self.operator_gone.set()
+        for thread in threading.enumerate():
+            if not thread.daemon and thread is not threading.main_thread():
+                thread.join()
+        os._exit(1)
 
     def beat(self) -> None:
         while not self.operator_gone.wait(HEARTBEAT_SECONDS):
@@ -71,6 +99,8 @@ class _Agent:
             self._send({"id": number, "error": _as_host_error(error).to_json()})
 
     def _send(self, message: Any) -> None:
+        if self.operator_gone.is_set():
+            return
         data = memoryview(f"\n{MARK}{json.dumps(message)}\n".encode())
         with self._writing, contextlib.suppress(OSError):
             while data:

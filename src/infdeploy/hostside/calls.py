@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import threading
 from typing import Any, Callable, Dict, Sequence
 
@@ -25,6 +26,8 @@ class HostError(Exception):
     def from_os_error(cls, error: OSError) -> HostError:
         if isinstance(error, PermissionError):
             return cls("permission-denied", str(error), "log in as an account that may, or set `ansible_become: true`")
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return cls("disk-full", str(error), "free some space there and run again")
         return cls("host-error", str(error), "repair that on the host and run again")
 
     def to_json(self) -> Json:

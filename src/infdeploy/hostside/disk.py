@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import glob
 import json
 import os
 import stat
 import tempfile
-from typing import Any, NamedTuple
+from typing import Any, Mapping, NamedTuple
 
 from . import accounts
 from .calls import HostError
 
 OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT)
+_RESERVE_BYTES = 1 << 20
 
 
 class File(NamedTuple):
@@ -46,9 +48,46 @@ def is_intact(path: str, file: File) -> bool:
 
 
 def write(path: str, file: File) -> None:
+    _publish(_draft(path, file, ".infdeploy-"), path)
+
+
+class Drafts:
+    """Files written ahead, so that putting them in place later needs no disk space."""
+
+    def __init__(self, owner_folder: str) -> None:
+        self._prefix = f".{os.path.basename(owner_folder)}.draft-"
+        self._reserve = f"{owner_folder}/reserve"
+        self._drafts: dict[tuple[str, File], str] = {}
+
+    def reserve(self) -> None:
+        """Room for what cannot be written ahead."""
+        with open(self._reserve, "wb") as stream:
+            # Zeros would take no room on a file system that compresses.
+            stream.write(os.urandom(_RESERVE_BYTES))
+
+    def give_up_reserve(self) -> None:
+        delete(self._reserve)
+
+    def add(self, files: Mapping[str, File]) -> None:
+        for path, file in files.items():
+            for found in glob.glob(f"{glob.escape(os.path.dirname(path))}/{self._prefix}*"):
+                if found not in self._drafts.values():
+                    delete(found)
+            if (path, file) not in self._drafts:
+                self._drafts[path, file] = _draft(path, file, self._prefix)
+
+    def publish(self, path: str, file: File) -> None:
+        _publish(self._drafts.pop((path, file), "") or _draft(path, file, self._prefix), path)
+
+    def close(self) -> None:
+        for path in (*self._drafts.values(), self._reserve):
+            delete(path)
+
+
+def _draft(path: str, file: File, prefix: str) -> str:
     folder = os.path.dirname(path)
     os.makedirs(folder, exist_ok=True)
-    descriptor, temporary = tempfile.mkstemp(dir=folder, prefix=".infdeploy-")
+    descriptor, temporary = tempfile.mkstemp(dir=folder, prefix=prefix)
     try:
         with open(descriptor, "wb") as stream:
             stream.write(file.content.encode())
@@ -56,10 +95,18 @@ def write(path: str, file: File) -> None:
             os.fchmod(descriptor, file.mode)
             hand_over(temporary, file.owner)
             os.fsync(descriptor)
+    except BaseException:
+        delete(temporary)
+        raise
+    return temporary
+
+
+def _publish(temporary: str, path: str) -> None:
+    try:
         os.replace(temporary, path)
     finally:
         delete(temporary)
-    descriptor = os.open(folder, os.O_RDONLY)
+    descriptor = os.open(os.path.dirname(path), os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

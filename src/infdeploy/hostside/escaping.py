@@ -51,6 +51,11 @@ def compose_env_value(text: str) -> str:
     return '"' + _backslashed(text, '\\"').replace("$", "$$").replace("\n", "\\n").replace("\r", "\\r") + '"'
 
 
+def haproxy_word(text: str) -> str:
+    """One argument in HAProxy's configuration, other than a log format."""
+    return text if _PLAIN.fullmatch(text) else "".join(f"\\x{byte:02x}" for byte in text.encode())
+
+
 def shell_word(text: str) -> str:
     return shlex.quote(text)
 

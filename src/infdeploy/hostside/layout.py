@@ -33,6 +33,15 @@ class Layout:
     def key_file(self, name: str, is_whole_config: bool = False) -> str:
         return f"{self.replica(name)}/{'config.toml' if is_whole_config else 'key.yaml'}"
 
+    def withdrawn_mark(self, name: str) -> str:
+        return f"{self.replica(name)}/withdrawn"
+
+    def gateway_record(self, name: str) -> str:
+        return f"{self.replica(name)}/gateway.json"
+
+    def gateway_folder(self, name: str) -> str:
+        return f"{self.replica(name)}/haproxy"
+
     def unit(self, name: str) -> str:
         return f"/etc/systemd/system/{name}.service"
 

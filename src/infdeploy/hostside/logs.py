@@ -52,8 +52,8 @@ def telling_lines(log: list[str]) -> list[str]:
 
 
 def stream(call: Call, store: Store, name: str, lines: int, follow: bool) -> Json:
-    state = store.state(name)
-    installed = store.installed(state) if state else []
+    state = store.state(name) or store.gateway(name)
+    installed = [state["release"]] if "release" in state else store.installed(state) if state else []
     if not installed:
         try:
             with open(store.failure_log(name), encoding="utf-8") as failure:

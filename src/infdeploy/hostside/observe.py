@@ -7,7 +7,7 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-from . import accounts, disk, gpus, machine, processes, staging, versions
+from . import accounts, disk, gateway_calls, gpus, machine, processes, staging, versions
 from .calls import Call, HostError, Json
 from .layout import API_KEY, expand_home
 from .probe import Server
@@ -43,6 +43,7 @@ def observe(call: Call, store: Store, needs: Json, nonce: str, holder: str | Non
         "bundles": [digest for digest in needs["bundles"] if os.path.isdir(store.bundle(digest))],
         "listeners": _foreign_listeners(needs["ports"], replicas),
         "replicas": replicas,
+        "gateways": gateway_calls.observe(store, needs["gateways"], nonce),
     }
 
 

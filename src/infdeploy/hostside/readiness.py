@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import time
 
 from . import logs, processes
@@ -35,7 +36,7 @@ class Readiness:
             if now - reported > _PROGRESS_INTERVAL:
                 reported = now
                 self._call.progress("loading", logs.latest_line(self._runner, self._since) or waiting_for)
-            time.sleep(min(0.05 + (now - began) / 20, 1))
+            time.sleep(min(0.05 + (now - began) / 50, 0.25))
 
     def _attempt(self) -> Json:
         status = self._same_process()
@@ -79,12 +80,22 @@ class Readiness:
         for number in range(1, count + 1):
             self._call.progress("warming up", f"request {number} of {count}")
             self._server.warm_up(model)
-        self._server.check_key_is_enforced(model)
+        warnings = self._check_key(model)
         answers = []
         for check in self._probe["checks"]:
             self._call.progress("checking", check["prompt"])
             answers.append(self._server.check(model, check["prompt"], check["expect"]))
-        return {"model": model, "answers": answers}
+        return {"model": model, "answers": answers, "warnings": warnings}
+
+    def _check_key(self, model: str) -> list[Json]:
+        """Behind a gateway, an engine that ignores its key matters only to those who can go around the gateway."""
+        try:
+            self._server.check_key_is_enforced(model)
+        except HostError as error:
+            if not self._probe["has_gateway"]:
+                raise
+            return [] if ipaddress.ip_address(self._runner.release["bind"]).is_loopback else [error.to_json()]
+        return []
 
     def _other_ports(self) -> str:
         pids = self._runner.pids(self._runner.status())

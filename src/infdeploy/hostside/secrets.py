@@ -51,12 +51,15 @@ class Secrets:
         self.values: dict[str, str] = stored.get("values", {})
         self._retired: list[str] = stored.get("retired", [])
 
-    def update(self, values: Mapping[str, str]) -> None:
+    def merge(self, values: Mapping[str, str]) -> None:
+        """In memory only, until `stored` is written."""
         merged = {**self.values, **values}
-        if merged != self.values:
-            replaced = [old for name, old in self.values.items() if merged[name] != old]
-            self.values, self._retired = merged, (self._retired + replaced)[-_RETIRED_KEPT:]
-            disk.write_json(self._path, {"values": self.values, "retired": self._retired}, 0o600)
+        replaced = [old for name, old in self.values.items() if merged[name] != old]
+        self.values, self._retired = merged, (self._retired + replaced)[-_RETIRED_KEPT:]
+
+    def stored(self) -> dict[str, disk.File]:
+        content = json.dumps({"values": self.values, "retired": self._retired})
+        return {self._path: disk.File(content, 0o600)} if self.values else {}
 
     def redactor(self) -> Redactor:
         return Redactor([*self.values.values(), *self._retired])

@@ -39,10 +39,7 @@ def stage(
     call = call.through(redact)
     try:
         prepare(call, store, release)
-        if supervisor:
-            with exclusively("supervisor"):
-                if supervisor_version(store) != supervisor["version"]:
-                    _unpack(supervisor["archive"], f"{store.supervisor}/lib")
+        ensure_supervisor(store, supervisor)
         if bundle:
             with exclusively(release["bundle"]):
                 if not os.path.isdir(store.bundle(release["bundle"])):
@@ -60,6 +57,12 @@ def stage(
     except HostError as error:
         raise HostError(error.code, redact(error.message), error.fix, [redact(line) for line in error.log]) from None
     return {"flags_unchecked": doubt and redact(doubt)}
+
+
+def ensure_supervisor(layout: Layout, supervisor: Json | None) -> None:
+    with exclusively("supervisor"):
+        if supervisor and supervisor_version(layout) != supervisor["version"]:
+            _unpack(supervisor["archive"], f"{layout.supervisor}/lib")
 
 
 def supervisor_version(layout: Layout) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import json
 import os
@@ -11,6 +12,8 @@ import time
 from . import disk
 from .calls import HostError, Json
 from .layout import FORMAT, Layout
+
+IDENTITY = ("name", "service", "namespace", "slot")
 
 
 class Store(Layout):
@@ -37,22 +40,37 @@ class Store(Layout):
         except BlockingIOError:
             other = os.read(descriptor, 1000).decode("utf-8", "replace") or "another run"
             os.close(descriptor)
-            raise HostError("locked", f"this host is being changed by {other}", "try again when that ends") from None
+            raise HostError(
+                "locked", f"this host is being changed by {other}", "try again when that ends, or pass --wait"
+            ) from None
         os.ftruncate(descriptor, 0)
-        os.write(descriptor, f"{holder} (process {os.getpid()} on the host)".encode())
+        # On a full disk, removing a service has to work all the same.
+        with contextlib.suppress(OSError):
+            os.write(descriptor, f"{holder} (process {os.getpid()} on the host)".encode())
         if not os.path.exists(f"{self.root}/format.json"):
             disk.write_json(f"{self.root}/format.json", {"format": FORMAT})
 
+    def names(self) -> list[str]:
+        return sorted(os.listdir(self.replicas)) if os.path.isdir(self.replicas) else []
+
     def states(self) -> list[Json]:
-        names = sorted(os.listdir(self.replicas)) if os.path.isdir(self.replicas) else []
-        return [state for state in map(self.state, names) if state]
+        return [state for state in map(self.state, self.names()) if state]
 
     def state(self, name: str) -> Json:
         """Empty if the host has no such replica."""
-        return disk.read_json(f"{self.replica(name)}/state.json") or {}
+        return disk.read_json(self.state_file(name)) or {}
+
+    def state_file(self, name: str) -> str:
+        return f"{self.replica(name)}/state.json"
 
     def save(self, state: Json) -> None:
-        disk.write_json(f"{self.replica(state['name'])}/state.json", state)
+        disk.write_json(self.state_file(state["name"]), state)
+
+    def gateways(self) -> list[Json]:
+        return [record for record in map(self.gateway, self.names()) if record]
+
+    def gateway(self, name: str) -> Json:
+        return disk.read_json(self.gateway_record(name)) or {}
 
     def release(self, name: str, release_id: str) -> Json:
         path = self._release_path(name, release_id)
@@ -83,10 +101,26 @@ class Store(Layout):
         os.makedirs(folder, exist_ok=True)
         return shutil.copy(path, folder)
 
-    def record(self, run: Json, name: str, action: str, release_id: str | None, outcome: str) -> None:
-        entry = {**run, "at": time.time(), "name": name, "action": action, "release": release_id, "outcome": outcome}
-        with open(f"{self.root}/history.jsonl", "a", encoding="utf-8") as stream:
-            stream.write(json.dumps(entry, sort_keys=True) + "\n")
+    def record(
+        self, run: Json, of: Json, action: str, outcome: str, release: str | None = None, previous: str | None = None
+    ) -> None:
+        """A switch is entered as interrupted when it begins, and again when it ends. No switch fails for this."""
+        entry = {**run, **{key: of.get(key) for key in IDENTITY}, "at": time.time(), "action": action}
+        entry.update(outcome=outcome, release=release, previous=previous)
+        with contextlib.suppress(OSError), open(f"{self.root}/history.jsonl", "ab+", buffering=0) as stream:
+            # A power cut or a full disk may have left half a line.
+            size = stream.seek(0, os.SEEK_END)
+            mending = b"\n" if size and os.pread(stream.fileno(), 1, size - 1) != b"\n" else b""
+            stream.write(mending + json.dumps(entry, sort_keys=True).encode() + b"\n")
+            os.fsync(stream.fileno())
+
+    def history(self) -> list[Json]:
+        entries = []
+        with contextlib.suppress(FileNotFoundError), open(f"{self.root}/history.jsonl", "rb") as stream:
+            for line in stream:
+                with contextlib.suppress(ValueError):
+                    entries.append(json.loads(line))
+        return entries
 
     def _release_path(self, name: str, release_id: str) -> str:
         return f"{self.replica(name)}/releases/{release_id}.json"

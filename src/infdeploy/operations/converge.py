@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from infdeploy.findings import BadInput, Findings
 from infdeploy.hostside.secrets import fingerprint
 from infdeploy.operations import summary
+from infdeploy.operations.gateways import gateway_fingerprints
 from infdeploy.operations.offline import plan_offline
 from infdeploy.operations.pinning import choose_pins, merged, warn_of_gaps
 from infdeploy.operations.reports import OnEvent, Report, ignore
@@ -19,6 +19,7 @@ from infdeploy.operations.surveying import Supplies, survey
 from infdeploy.operations.upstream import Upstream
 from infdeploy.planning.batches import warn_of_downtime
 from infdeploy.planning.found_versions import with_found_versions
+from infdeploy.planning.gateways import plan_gateways
 from infdeploy.planning.plan import Step, make_plan
 from infdeploy.planning.role_files import RoleFiles
 from infdeploy.project.fleet import Fleet
@@ -85,9 +86,17 @@ def read_secrets(project: Project, findings: Findings, required: bool) -> dict[S
         for service in host.services.values()
         if project.selects(host.name, service.name) and not host.absent
     ]
-    keys = {service.api_key for service in services}
+    gateways = [
+        gateway
+        for host in project.hosts.values()
+        for gateway in host.gateways.values()
+        if project.selects(host.name, gateway.service) and not host.absent
+    ]
+    keys = {key for service in services for key in service.api_keys} | {key for one in gateways for key in one.api_keys}
+    sources = [source for service in services for source in service.every_secret()]
+    sources += [source for gateway in gateways for source in (*gateway.api_keys, *gateway.tls)]
     secrets = {}
-    for source in dict.fromkeys(source for service in services for source in service.every_secret()):
+    for source in dict.fromkeys(sources):
         try:
             secrets[source] = source.read(as_header=source in keys)
         except BadInput as error:
@@ -127,9 +136,7 @@ def _plan(session: Session, roles: RoleFiles, secrets: Mapping[SecretSource, str
     if project.lock and not refresh:
         warn_of_gaps(project.lock, pins, session.findings)
     steps = make_plan(project, session.facts, roles, fingerprints, session.findings)
-    for service, group in itertools.groupby(steps, lambda step: step.service):
-        is_whole = all(
-            name in project.selected_hosts for name, host in project.hosts.items() if service in host.services
-        )
-        warn_of_downtime(service, list(group), project.rollout_of(service).serial, is_whole, session.findings)
+    warn_of_downtime(project, session.facts, steps, session.findings)
+    prints = gateway_fingerprints(project, session.nonce, secrets)
+    session.gateways = plan_gateways(project, session.facts, steps, roles, prints, session.findings)
     return _Planned(steps, pins, upstream, survey(session, upstream, steps))

@@ -12,6 +12,8 @@ from infdeploy.operations.parallel import in_parallel
 from infdeploy.operations.reports import LogLine, OnEvent, Report, ignore
 from infdeploy.operations.rollout import Rollout
 from infdeploy.operations.session import Session
+from infdeploy.planning.batches import warn_of_downtime
+from infdeploy.planning.gateways import GatewayStep, deployed_gateways
 from infdeploy.planning.plan import Action, Step
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.loading import load_project
@@ -20,15 +22,19 @@ from infdeploy.ssh.errors import HostFailure
 
 def down(fleet: Fleet, *, prune: bool = False, on_event: OnEvent = ignore) -> Report:
     """Drains, stops and removes the replicas. Weights, images and environments stay."""
-    with _session(fleet, prune, on_event) as session:
-        return _roll(session, _steps(session, "remove") if _observe(session, lock=True) else [])
+    with open_session(fleet, "down", on_event, prune) as session:
+        if not observe(session, lock=True):
+            return roll(session, [])
+        selects = session.project.selects
+        session.gateways = [replace(one, is_leaving=selects(one.host, one.service)) for one in session.gateways]
+        return roll(session, deployed_steps(session, "remove"))
 
 
 def restart(fleet: Fleet, *, on_event: OnEvent = ignore) -> Report:
     """Restarts the releases that the hosts have, batch by batch. Changes to the files wait for `up`."""
-    with _session(fleet, False, on_event) as session:
-        steps = _steps(session, "update") if _observe(session, lock=True) else []
-        return _roll(session, [step for step in steps if step.old_release])
+    with open_session(fleet, "restart", on_event) as session:
+        steps = deployed_steps(session, "update", "restarted") if observe(session, lock=True) else []
+        return roll(session, [step for step in steps if step.old_release])
 
 
 def logs(
@@ -38,13 +44,13 @@ def logs(
     if follow and on_line is None:
         raise ValueError("following a log never returns, so it needs on_line")
 
-    def read(step: Step) -> list[LogLine]:
+    def read(step: Step | GatewayStep) -> list[LogLine]:
         kept: list[LogLine] = []
         deliver = on_line if on_line and follow else kept.append
 
         def on_event(event: dict[str, Any]) -> None:
             for text in event["lines"]:
-                deliver(LogLine(step.host, step.service, step.slot, text))
+                deliver(LogLine(step.host, step.service, step.slot if isinstance(step, Step) else None, text))
 
         try:
             session.channel(step.host).call("stream", on_event, name=step.name, lines=lines, follow=follow)
@@ -53,40 +59,47 @@ def logs(
         return kept
 
     # One host that is down is no reason to hide the others' logs.
-    with _session(replace(fleet, skip_unreachable=True), False, ignore) as session:
-        _observe(session, lock=False)
-        found = [line for kept in in_parallel(read, _steps(session, "none")) for line in kept]
+    with open_session(replace(fleet, skip_unreachable=True), "logs") as session:
+        observe(session, lock=False)
+        gateways = [one for one in session.gateways if session.project.selects(one.host, one.service)]
+        sources: list[Step | GatewayStep] = [*deployed_steps(session, "none"), *gateways]
+        found = [line for kept in in_parallel(read, sources) for line in kept]
         if on_line:
             for line in found:
                 on_line(line)
         return Report(tuple(session.findings), session.project.source, lines=None if on_line else tuple(found))
 
 
-def _session(fleet: Fleet, prune: bool, on_event: OnEvent) -> Session:
+def open_session(fleet: Fleet, command: str, on_event: OnEvent = ignore, prune: bool = False) -> Session:
     findings = Findings()
-    return Session(fleet, load_project(fleet, findings, prune), findings, on_event)
+    return Session(fleet, load_project(fleet, findings, prune), findings, on_event, command)
 
 
-def _observe(session: Session, lock: bool) -> bool:
+def observe(session: Session, lock: bool) -> bool:
     project = session.project
-    return session.observe([host.name for host in project.hosts.values() if project.concerns(host)], lock)
+    if not session.observe([host.name for host in project.hosts.values() if project.concerns(host)], lock):
+        return False
+    session.gateways = deployed_gateways(project, session.facts)
+    return True
 
 
-def _steps(session: Session, action: Action) -> list[Step]:
+def deployed_steps(session: Session, action: Action, reason: str = "asked for") -> list[Step]:
     project = session.project
     steps = [
-        Step.for_deployed(host.name, replica, action, "asked for")
+        Step.for_deployed(host.name, replica, action, reason)
         for host in project.hosts.values()
-        if host.name in session.facts
+        # What maintenance has stopped is not to be started again.
+        if host.name in session.facts and not (host.in_maintenance and action == "update")
         for replica in session.facts[host.name].replicas
         if project.selects(host.name, replica.service) and replica.is_ours(host, project)
     ]
-    if not steps and session.facts:
+    if not steps and not session.gateways and session.facts:
         session.findings.warn("nothing-deployed", "the hosts have no such replica", "deploy with `infdeploy up`")
     return sorted(steps, key=lambda step: step.service)
 
 
-def _roll(session: Session, steps: list[Step]) -> Report:
+def roll(session: Session, steps: list[Step]) -> Report:
+    warn_of_downtime(session.project, session.facts, steps, session.findings)
     rollout = Rollout(session, steps, {})
     rollout.run()
     return summary.of_rollout(session, rollout)

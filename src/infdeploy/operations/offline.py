@@ -12,9 +12,11 @@ from infdeploy.documents.schema import check
 from infdeploy.documents.tree import Items, Table
 from infdeploy.findings import NOWHERE, BadInput, Findings, Origin, bad_input, display_path
 from infdeploy.formats import read_template_document
+from infdeploy.hostside.layout import Layout
 from infdeploy.inventory import load_inventory
 from infdeploy.operations.reports import Report
-from infdeploy.planning.facts import assume
+from infdeploy.planning.facts import HostFacts, assume
+from infdeploy.planning.gateways import plan_gateways
 from infdeploy.planning.plan import Step, make_plan
 from infdeploy.planning.role_files import RoleFiles
 from infdeploy.project import places
@@ -55,6 +57,7 @@ def render(fleet: Fleet, folder: str | Path) -> Report:
     steps = plan_offline(project, RoleFiles(project.folders), findings)
     findings.raise_errors()
     files = {f"{step.host}{path}": text for step in steps if step.release for path, text in step.release.files.items()}
+    files |= _gateway_files(project, findings)
     try:
         _write_preview(Path(folder), files)
     except OSError as error:
@@ -80,10 +83,26 @@ def list_inventory(fleet: Fleet, host: str | None = None, findings: Findings | N
 
 def plan_offline(project: Project, roles: RoleFiles, findings: Findings) -> list[Step]:
     try:
-        return make_plan(project, {name: assume(host)[0] for name, host in project.hosts.items()}, roles, {}, findings)
+        steps = make_plan(project, _assumed(project), roles, {}, findings)
+        plan_gateways(project, _assumed(project), steps, roles, {}, findings)
+        return steps
     except BadInput as error:
         findings.extend(error.findings)
         return []
+
+
+def _assumed(project: Project) -> dict[str, HostFacts]:
+    return {name: assume(host)[0] for name, host in project.hosts.items()}
+
+
+def _gateway_files(project: Project, findings: Findings) -> dict[str, str]:
+    facts = _assumed(project)
+    files: dict[str, str] = {}
+    for step in plan_gateways(project, facts, (), RoleFiles(project.folders), {}, findings):
+        assert step.release
+        config = f"{Layout(facts[step.host].root).gateway_folder(step.name)}/haproxy.cfg"
+        files |= {step.host + path: text for path, text in {**step.release.files, config: step.release.config}.items()}
+    return files
 
 
 def _validate_file(name: str | Path, extra: Table, findings: Findings) -> Path:

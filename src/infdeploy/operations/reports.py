@@ -34,7 +34,8 @@ def ignore(_: Event) -> None:
 class LogLine:
     host: str
     service: str
-    slot: int
+    # None for the gateway.
+    slot: int | None
     text: str
 
 
@@ -56,6 +57,50 @@ class Replica:
     curl: str | None = None
     # What it answered to the service's checks.
     answers: tuple[str, ...] = ()
+    # In a plan: its batch, counted from 1 in each service.
+    batch: int | None = None
+    # Single-stream tokens a second before and after an update.
+    speed: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Gateway:
+    service: str
+    host: str
+    name: str
+    action: Literal["create", "update", "remove", "none"]
+    port: int
+    reasons: tuple[str, ...] = ()
+    diff: str = ""
+    result: Result | None = None
+    endpoint: str | None = None
+    curl: str | None = None
+
+
+@dataclass(frozen=True)
+class Change:
+    """What one run did to one replica, or to a gateway, which has no slot."""
+
+    service: str
+    host: str
+    slot: int | None
+    action: str
+    previous: str | None
+    release: str | None
+    reasons: tuple[str, ...]
+    outcome: str
+    cause: str | None
+
+
+@dataclass(frozen=True)
+class Run:
+    run: str
+    by: str
+    at: str
+    command: str
+    # One of done, rolled_back, failed and interrupted.
+    outcome: str
+    changes: tuple[Change, ...]
 
 
 @dataclass(frozen=True)
@@ -80,6 +125,8 @@ class Report:
     boot_commands: Mapping[str, str] = field(default_factory=dict)
     lines: tuple[LogLine, ...] | None = None
     garbage: tuple[Garbage, ...] | None = None
+    gateways: tuple[Gateway, ...] | None = None
+    history: tuple[Run, ...] | None = None
 
     @property
     def ok(self) -> bool:
@@ -87,7 +134,7 @@ class Report:
 
     @property
     def has_changes(self) -> bool:
-        return any(replica.action != "none" for replica in self.replicas or ())
+        return any(one.action != "none" for group in (self.replicas, self.gateways) for one in group or ())
 
     def to_json(self) -> dict[str, Any]:
         rest = {key: value for key, value in asdict(self).items() if value not in (None, {})}

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import getpass
 import os
+import random
 import resource
 import secrets
 import socket
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,6 +19,9 @@ from infdeploy.findings import Findings
 from infdeploy.operations.parallel import in_parallel
 from infdeploy.operations.reports import Event, OnEvent
 from infdeploy.planning.facts import HostFacts, needs
+from infdeploy.planning.gateway_facts import gateway_needs
+from infdeploy.planning.gateways import GatewayStep
+from infdeploy.planning.members import with_own_addresses
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.model import Host, Login, Project
 from infdeploy.project.secrets import Password
@@ -32,18 +36,25 @@ if TYPE_CHECKING:
 
 # Handshakes use the CPU; too many at once would make each other time out.
 _CONNECTING_AT_ONCE = 64
+# Keeps runs that waited for the same host from colliding again.
+_LONGEST_BACKOFF_SECONDS = 1
 
 
 class Session:
-    def __init__(self, fleet: Fleet, project: Project, findings: Findings, on_event: OnEvent) -> None:
+    def __init__(
+        self, fleet: Fleet, project: Project, findings: Findings, on_event: OnEvent, command: str = "up"
+    ) -> None:
         self.fleet, self.project, self.findings, self.on_event = fleet, project, findings, on_event
         self.run = {"run": time.strftime("%Y%m%d-%H%M%S-", time.gmtime()) + secrets.token_hex(2), "by": _operator()}
+        self.run["command"] = command
         # Hosts answer with fingerprints of their secrets, which are good for this run alone.
         self.nonce = secrets.token_hex(16)
         self.facts: dict[str, HostFacts] = {}
         # Hosts that this run only looked at, and plans nothing for.
         self.glanced: dict[str, HostFacts] = {}
         self.closed = threading.Event()
+        # The gateways that take part in this run, once it is planned.
+        self.gateways: Sequence[GatewayStep] = ()
         self.targets: dict[str, Target] = {}
         self._channels: dict[str, Channel] = {}
         self._connector: Connector | None = None
@@ -61,8 +72,9 @@ class Session:
 
     def observe(self, names: Iterable[str], lock: bool = False) -> bool:
         """Connects to these hosts and gathers their facts. False if the run must not go on."""
-        hosts = [self.project.hosts[name] for name in names]
-        failures = self._observe_all(hosts, lock)
+        hosts = self._with_gateway_partners(set(names))
+        failures = self._observe_when_free(hosts, lock)
+        self.project = with_own_addresses(self.project, self.facts)
         failed = [(host, failure) for host, failure in zip(hosts, failures, strict=True) if failure]
         # A host in maintenance may well be switched off.
         faults = [(host, failure) for host, failure in failed if not host.in_maintenance or failure.code == "locked"]
@@ -82,6 +94,42 @@ class Session:
     def channel(self, host: str) -> Channel:
         return self._channels[host]
 
+    def address_of(self, name: str) -> str:
+        """Where other machines reach a host."""
+        target = self.targets.get(name)
+        return self.project.hosts[name].address or (target.hostname if target else "127.0.0.1")
+
+    def note_backups(self, host: str, name: str, paths: Iterable[str]) -> None:
+        for path in paths:
+            message = f"{host}: a file of {name} had been changed by hand"
+            self.findings.warn("hand-edit", message, f"a copy is kept there as {path}")
+
+    def _with_gateway_partners(self, names: set[str]) -> list[Host]:
+        """Replicas cannot take turns without their gateways, and a gateway has to know all its replicas."""
+        hosts = self.project.hosts.values()
+        fronted = {name for host in hosts for name in host.gateways if self.project.selects(host.name, name)}
+        return [host for host in hosts if host.name in names or self._has_gateway(host) or fronted & {*host.services}]
+
+    def _has_gateway(self, host: Host) -> bool:
+        return any(self.project.needs_gateway(host, service) for service in host.gateways)
+
+    def _observe_when_free(self, hosts: list[Host], lock: bool) -> list[HostFailure | None]:
+        deadline = time.monotonic() + self.fleet.wait
+        while True:
+            failures = self._observe_all(hosts, lock)
+            locked = {host.name: one for host, one in zip(hosts, failures, strict=True) if one and one.code == "locked"}
+            if not locked or time.monotonic() >= deadline:
+                return failures
+            # Two runs that each kept some hosts would wait for each other.
+            name = next(iter(locked))
+            self.facts.clear()
+            for other in self._channels.keys() - {name}:
+                self._channels.pop(other).close()
+            self.on_event(Event(name, "", "waiting", locked[name].message))
+            with contextlib.closing(self._channels.pop(name)) as channel, contextlib.suppress(HostFailure):
+                channel.call("await_unlock", timeout=deadline - time.monotonic())
+            time.sleep(random.uniform(0, _LONGEST_BACKOFF_SECONDS))
+
     def _observe_all(self, hosts: list[Host], lock: bool) -> list[HostFailure | None]:
         if not self._connector and not all(host.login.local for host in hosts):
             # Paramiko takes longer to import than a local run takes.
@@ -93,14 +141,15 @@ class Session:
 
     def _observe(self, host: Host, lock: bool) -> HostFailure | None:
         self.on_event(Event(host.name, "", "connecting"))
-        holder = (
-            f"{self.run['by']}, run {self.run['run']}" if lock and host.name in self.project.selected_hosts else None
-        )
+        is_changed = lock and (host.name in self.project.selected_hosts or self._has_gateway(host))
+        holder = f"{self.run['by']}, run {self.run['run']}" if is_changed else None
         try:
             channel = self._channels[host.name] = self._open(host)
-            seen = channel.call("observe", needs=needs(host), nonce=self.nonce, holder=holder)
+            wanted = {**needs(host), "gateways": gateway_needs(host, self.address_of(host.name))}
+            seen = channel.call("observe", needs=wanted, nonce=self.nonce, holder=holder)
         except HostFailure as failure:
-            self.on_event(Event(host.name, "", "failed", failure.message, "bad"))
+            if failure.code != "locked" or not self.fleet.wait:
+                self.on_event(Event(host.name, "", "failed", failure.message, "bad"))
             return failure
         self.facts[host.name] = HostFacts.from_json(seen)
         self.on_event(Event(host.name, "", "connected", outcome="good"))
@@ -128,6 +177,8 @@ class Session:
         """A local supervisord would hand one service's secrets down to all the others."""
         services = [service for host in self.project.hosts.values() for service in host.services.values()]
         names = {source.env for service in services for source in service.every_secret()}
+        gateways = (gateway for host in self.project.hosts.values() for gateway in host.gateways.values())
+        names |= {source.env for gateway in gateways for source in (*gateway.api_keys, *gateway.tls)}
         return {name: value for name, value in os.environ.items() if name not in names}
 
 

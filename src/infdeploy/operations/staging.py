@@ -15,6 +15,7 @@ from infdeploy.operations.session import Session
 from infdeploy.operations.supplying import Supplier
 from infdeploy.operations.surveying import Supplies
 from infdeploy.operations.upstream import Upstream
+from infdeploy.planning.facts import HostFacts
 from infdeploy.planning.plan import Step
 from infdeploy.project.bundles import Bundle
 from infdeploy.project.secrets import SecretSource
@@ -32,7 +33,6 @@ def stage(
 def _stage(session: Session, upstream: Upstream, supplies: Supplies, secrets: Mapping[SecretSource, str]) -> bool:
     step, spec, release = supplies.step, supplies.service, supplies.release.to_json()
     facts = session.facts[step.host]
-    supervisor = _supervisor() if spec.runtime == "supervisor" else None
     session.on_event(Event(step.host, step.service, "staging"))
     try:
         if release["pins"]:
@@ -46,7 +46,7 @@ def _stage(session: Session, upstream: Upstream, supplies: Supplies, secrets: Ma
             secrets={name: secrets[source] for name, source in spec.secrets.items()},
             registry_auth=upstream.registry_login(spec),
             bundle=spec.bundle.archive if spec.bundle and spec.bundle.digest not in facts.bundles else None,
-            supervisor=supervisor if supervisor and supervisor["version"] != facts.supervisor_version else None,
+            supervisor=supervisor_for(spec.runtime, facts),
             flags=_flags_to_check(step),
         )
     except HostFailure as failure:
@@ -72,6 +72,11 @@ def _flags_to_check(step: Step) -> dict[str, Any] | None:
         fill_folders(fill_address(word, new.bind, new.port), new.home, ".", new.home) for word in check.arguments
     ]
     return {"arguments": arguments, "flags": check.flags}
+
+
+def supervisor_for(runtime: str, facts: HostFacts) -> dict[str, Any] | None:
+    """None if the host needs none, or has ours."""
+    return _supervisor() if runtime == "supervisor" and _supervisor()["version"] != facts.supervisor_version else None
 
 
 @functools.cache

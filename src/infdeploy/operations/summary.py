@@ -11,10 +11,12 @@ from dataclasses import replace
 
 from infdeploy.hostside.layout import Layout
 from infdeploy.hostside.probe import ROUTES, request_body
-from infdeploy.operations.reports import Replica, Report
+from infdeploy.operations.reports import Gateway, Replica, Report, Result
 from infdeploy.operations.rollout import Rollout, Turn
 from infdeploy.operations.session import Session
 from infdeploy.planning import changes
+from infdeploy.planning.batches import schedules
+from infdeploy.planning.gateways import GatewayStep
 from infdeploy.planning.plan import Step
 from infdeploy.project.model import Service
 
@@ -22,18 +24,42 @@ _PROMPT, _MAX_TOKENS = "What is the capital of France?", 64
 
 
 def of_plan(session: Session, steps: Sequence[Step]) -> Report:
-    replicas = tuple(replace(_replica(step), diff=changes.diff(step.old_release, step.release)) for step in steps)
-    return Report(tuple(session.findings), session.project.source, replicas)
+    numbers: dict[Step, int] = {}
+    for service, planned in schedules(session.project, session.facts, steps).items():
+        followers = [step for step in steps if step.service == service and step.follows]
+        numbers |= {step: at for at, batch in enumerate([*planned.batches, followers], 1) for step in batch}
+    replicas = tuple(
+        replace(_replica(step), diff=changes.diff(step.old_release, step.release), batch=numbers.get(step))
+        for step in steps
+    )
+    for step in steps:
+        if step.action == "none" and step.name in session.facts[step.host].gateways.withdrawn:
+            message = f"{step.host}: {step.name} has not had its after_ready hook"
+            session.findings.warn("hook-owed", message, "`infdeploy up` runs it")
+    gateways = tuple(
+        replace(
+            _gateway(step), diff=changes.diff_gateway(step.deployed.release if step.deployed else None, step.release)
+        )
+        if step.release
+        else _gateway(step)
+        for step in session.gateways
+    )
+    return Report(tuple(session.findings), session.project.source, replicas, gateways=gateways or None)
 
 
 def of_rollout(session: Session, rollout: Rollout) -> Report:
-    turns = rollout.turns.values()
-    started = (turn.step for turn in turns if turn.result == "done")
+    turns, results = rollout.turns.values(), rollout.gateways.results
+    started: list[Step | GatewayStep] = [turn.step for turn in turns if turn.result == "done"]
+    started += [step for step, result in results.items() if result == "done"]
     supervised = {step.host for step in started if step.release and step.release.runtime == "supervisor"}
+    models = {turn.step.service: turn.model for turn in turns if turn.model}
+    gateways = [_gateway_outcome(session, step, result, models.get(step.service)) for step, result in results.items()]
+    fronts = {gateway.service: gateway for gateway in reversed(gateways) if gateway.endpoint}
     return Report(
         findings=tuple(session.findings),
         source=session.project.source,
-        replicas=tuple(_outcome(session, turn) for turn in turns),
+        replicas=tuple(_outcome(session, turn, fronts.get(turn.step.service)) for turn in turns),
+        gateways=tuple(gateways) or None,
         run=session.run["run"],
         boot_commands={
             host: shlex.quote(Layout(session.facts[host].root).supervisor_boot_script) for host in sorted(supervised)
@@ -47,26 +73,48 @@ def _replica(step: Step) -> Replica:
     return Replica(step.service, step.host, step.slot, step.name, step.action, port, gpus, release_id, step.reasons)
 
 
-def _outcome(session: Session, turn: Turn) -> Replica:
-    step = turn.step
-    replica = replace(_replica(step), result=turn.result, answers=tuple(turn.answers))
+def _outcome(session: Session, turn: Turn, front: Gateway | None) -> Replica:
+    step, speed = turn.step, tuple(turn.speed) if turn.speed else None
+    replica = replace(_replica(step), result=turn.result, answers=tuple(turn.answers), speed=speed)
     if turn.result != "done" or not step.spec or not step.release:
         return replica
-    host, target = session.project.hosts[step.host], session.targets.get(step.host)
-    bind = ipaddress.ip_address(step.release.bind)
-    address = str(bind)
-    if bind.is_unspecified:
-        address = host.address or (target.hostname if target else "127.0.0.1")
-    endpoint = f"http://{f'[{address}]' if ':' in address else address}:{step.release.port}"
+    if front:
+        return replace(replica, endpoint=front.endpoint, curl=front.curl)
+    endpoint, ssh = _reach(session, step.host, "http", step.release.bind, step.release.port)
+    return replace(replica, endpoint=endpoint, curl=_curl(endpoint, step.spec, turn.model or step.spec.model, ssh))
+
+
+def _gateway(step: GatewayStep) -> Gateway:
+    release = step.release or (step.deployed and step.deployed.release)
+    assert release
+    reasons = (*step.reasons, *step.repairs) if step.deployed else ()
+    return Gateway(step.service, step.host, step.name, step.action, release.port, reasons)
+
+
+def _gateway_outcome(session: Session, step: GatewayStep, result: Result, model: str | None) -> Gateway:
+    gateway, release = replace(_gateway(step), result=result), step.release or (step.deployed and step.deployed.release)
+    specs = (host.services[step.service] for host in session.project.hosts.values() if step.service in host.services)
+    service = next(specs, None)
+    if result != "done" or step.is_leaving or not release or not service:
+        return gateway
+    endpoint, ssh = _reach(session, step.host, "https" if release.tls else "http", release.bind, release.port)
+    outside = replace(service, probe=replace(service.probe, health_endpoint="/health"))
+    return replace(gateway, endpoint=endpoint, curl=_curl(endpoint, outside, model or service.model, ssh))
+
+
+def _reach(session: Session, host: str, scheme: str, listen: str, port: int) -> tuple[str, list[str]]:
+    """The URL, and the ssh command that it takes to get there."""
+    bind, target = ipaddress.ip_address(listen), session.targets.get(host)
+    address = session.address_of(host) if bind.is_unspecified else str(bind)
     is_behind_ssh = target and (bind.is_loopback or target.jump or target.proxy_command)
     ssh = ["ssh", *target.ssh_arguments] if target and is_behind_ssh else []
-    return replace(replica, endpoint=endpoint, curl=_curl(endpoint, step.spec, turn.model or step.spec.model, ssh))
+    return f"{scheme}://{f'[{address}]' if ':' in address else address}:{port}", ssh
 
 
 def _curl(endpoint: str, service: Service, model: str, ssh: list[str]) -> str:
     task = service.probe.task
     words = ["curl", "-sS", endpoint + ROUTES.get(task, service.probe.health_endpoint)]
-    if service.api_key:
+    if service.api_keys:
         words += ["-H", "@-"]
     if task in ROUTES:
         body = json.dumps(request_body(task, model, _PROMPT, _MAX_TOKENS))
@@ -76,7 +124,7 @@ def _curl(endpoint: str, service: Service, model: str, ssh: list[str]) -> str:
         # Double quotes read better here, but leave `!` to an interactive shell.
         quoted = shlex.quote(line) if "!" in line else '"' + re.sub(r'(["\\$`])', r"\\\1", line) + '"'
         line = f"{shlex.join(ssh)} {quoted}"
-    if service.api_key:
+    if service.api_keys:
         # Through standard input, so that the key is in no argument list.
-        line = f"printf 'Authorization: Bearer %s' {service.api_key.shell_expression()} | {line}"
+        line = f"printf 'Authorization: Bearer %s' {service.api_keys[0].shell_expression()} | {line}"
     return line

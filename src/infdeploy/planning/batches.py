@@ -1,39 +1,88 @@
-"""The order in which a service's running replicas are replaced."""
+"""The order in which a service's replicas take their turns."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from infdeploy.findings import Findings
+from infdeploy.planning.facts import HostFacts
 from infdeploy.planning.plan import Step
+from infdeploy.project.model import Project
+
+# A replica, as its host and its name.
+Key = tuple[str, str]
 
 
-def batches(updates: Sequence[Step], serial: Sequence[int | str], replicas: int) -> list[list[Step]]:
-    """`serial` as in Ansible, of `replicas` in all. Broken replicas go first, since stopping them costs nothing."""
-    waiting = sorted(updates, key=lambda step: (step.was_serving, step.slot))
-    result = []
-    for given in itertools.chain(serial, itertools.repeat(serial[-1])):
-        if not waiting:
-            break
-        text = str(given)
-        size = max(int(replicas * float(text[:-1]) / 100), 1) if text.endswith("%") else int(text)
-        size = size if size > 0 else len(waiting)
-        result.append(waiting[:size])
-        waiting = waiting[size:]
-    return result
+@dataclass(frozen=True)
+class Schedule:
+    batches: Sequence[Sequence[Step]]
+    has_outage: bool
+
+
+def serving_replicas(project: Project, facts: Mapping[str, HostFacts], service: str) -> set[Key]:
+    """A host that `--limit` kept out of sight is taken to be serving."""
+    serving = set()
+    for name, host in project.hosts.items():
+        if name in facts:
+            own = (one for one in facts[name].replicas if (one.service, one.namespace) == (service, host.namespace))
+            serving |= {(name, one.name) for one in own if one.answering and not one.unfinished}
+        elif service in host.services and name not in project.selected_hosts:
+            serving |= set() if host.absent or host.in_maintenance else {(name, "")}
+    return serving
+
+
+def schedule(steps: Sequence[Step], serial: Sequence[int | str], serving: Iterable[Key]) -> Schedule:
+    """Of one service's steps. Those that follow another replica's update come after all batches, and are in none."""
+    ready, has_outage = set(serving), False
+    changing = [step for step in steps if step.action in ("create", "update") and not step.follows]
+    # New replicas that stop nothing start at once. They add room for the rest, and are its canaries.
+    harmless = [step for step in changing if step.action == "create" and not step.displaces]
+    batches = [harmless] if harmless else []
+    ready |= _keys(harmless)
+    # Broken replicas go first, since stopping them costs nothing.
+    waiting = sorted(
+        (step for step in changing if step not in harmless), key=lambda step: (len(_stopped([step]) & ready), step.slot)
+    )
+    sizes = _sizes(serial, sum(step.action != "remove" for step in steps))
+    while waiting:
+        batch = waiting[: next(sizes)]
+        while len(batch) > 1 and ready and ready <= _stopped(batch):
+            batch.pop()
+        has_outage = has_outage or (bool(ready) and ready <= _stopped(batch))
+        ready = (ready - _stopped(batch)) | _keys(batch)
+        batches.append(batch)
+        waiting = waiting[len(batch) :]
+    return Schedule(batches, has_outage)
+
+
+def schedules(project: Project, facts: Mapping[str, HostFacts], steps: Sequence[Step]) -> dict[str, Schedule]:
+    return {
+        service: schedule(list(group), project.rollout_of(service).serial, serving_replicas(project, facts, service))
+        for service, group in itertools.groupby(steps, lambda step: step.service)
+    }
 
 
 def warn_of_downtime(
-    service: str, steps: Sequence[Step], serial: Sequence[int | str], is_whole: bool, findings: Findings
+    project: Project, facts: Mapping[str, HostFacts], steps: Sequence[Step], findings: Findings
 ) -> None:
-    """`is_whole` is false if `--limit` left some of the service's hosts out; their replicas go on serving."""
-    serving = {step for step in steps if step.was_serving}
-    serving |= {step for step in steps if step.action == "create" and not step.follows and not step.displaces}
-    staying = [step for step in steps if step.action != "remove"]
-    for batch in batches([step for step in steps if step.action == "update"], serial, len(staying)):
-        if serving and serving <= set(batch) and is_whole:
-            fix = "lower `rollout.serial`" if len(serving) > 1 else "add a replica to avoid that"
-            findings.warn("downtime", f"{service} will be down while the new release loads", fix)
-            return
-        serving |= set(batch)
+    for service, planned in schedules(project, facts, steps).items():
+        if planned.has_outage:
+            message = f"{service} will be down while the new release loads"
+            findings.warn("downtime", message, "add a replica to avoid that")
+
+
+def _sizes(serial: Sequence[int | str], replicas: int) -> Iterator[int]:
+    """As in Ansible: a percentage is rounded down but is at least 1, the last size repeats, and 0 is all."""
+    for given in map(str, itertools.chain(serial, itertools.repeat(serial[-1]))):
+        size = max(int(replicas * float(given[:-1]) / 100), 1) if given.endswith("%") else int(given)
+        yield size if size > 0 else replicas
+
+
+def _keys(steps: Iterable[Step]) -> set[Key]:
+    return {(step.host, step.name) for step in steps}
+
+
+def _stopped(steps: Iterable[Step]) -> set[Key]:
+    return {(step.host, name) for step in steps for name in (step.name, *step.displaces)}

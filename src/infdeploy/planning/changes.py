@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from infdeploy.planning.engine_config import flat_settings
+from infdeploy.planning.gateway_facts import GatewayRelease
 from infdeploy.planning.release import Release
 
 _FLAG = re.compile(r"--?[A-Za-z]")
@@ -25,7 +26,31 @@ def describe(old: Release, new: Release) -> list[str]:
 
 
 def diff(old: Release | None, new: Release | None) -> str:
-    before, after = _shown_files(old), _shown_files(new)
+    return _diff(_shown_files(old), _shown_files(new))
+
+
+def describe_gateway(old: GatewayRelease, new: GatewayRelease) -> list[str]:
+    def summary(one: GatewayRelease) -> dict[str, str]:
+        values = {
+            "runtime": one.runtime,
+            "program": one.image or one.program,
+            "address": f"{one.bind}:{one.port}",
+            "tls": one.tls and "on",
+            "paths": " ".join(one.paths),
+            "timeout": f"{one.timeout:g}s",
+        }
+        return {key: value for key, value in values.items() if value}
+
+    found = list(_differences(summary(old), summary(new)))
+    return found if found or old.checks_key != new.checks_key else ["its rendered files changed"]
+
+
+def diff_gateway(old: GatewayRelease | None, new: GatewayRelease | None) -> str:
+    before, after = ({**one.files, "haproxy.cfg": one.config} if one else {} for one in (old, new))
+    return _diff(before, after)
+
+
+def _diff(before: Mapping[str, str], after: Mapping[str, str]) -> str:
     return "".join(
         line
         for path in sorted({*before, *after})
@@ -63,7 +88,9 @@ def _flags(argv: Sequence[str]) -> dict[str, str]:
     values = flags["command"]
     for word in argv[1:]:
         if _FLAG.match(word):
-            values = flags.setdefault(word.lstrip("-"), [])
+            flag, equals, value = word.lstrip("-").partition("=")
+            values = flags.setdefault(flag, [])
+            values += [value] if equals else []
         else:
             values.append(word)
     return {flag: shlex.join(values) or "on" for flag, values in flags.items()}

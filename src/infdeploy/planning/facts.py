@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from infdeploy.hostside.layout import expand_home
+from infdeploy.planning.gateway_facts import GatewayFacts
 from infdeploy.planning.pins import Pins, repositories
 from infdeploy.planning.release import Release
 from infdeploy.project.model import Host, Project, Service
@@ -136,6 +137,7 @@ class HostFacts:
     replicas: tuple[Deployed, ...] = ()
     # For each service. They are chosen once the whole fleet has been seen.
     pins: Mapping[str, Pins] = field(default_factory=dict)
+    gateways: GatewayFacts = field(default_factory=GatewayFacts)
 
     def expand(self, path: str) -> str:
         return expand_home(path, self.login_home)
@@ -161,6 +163,7 @@ class HostFacts:
             bundles=seen["bundles"],
             listeners=tuple(Listener(**listener) for listener in seen["listeners"]),
             replicas=tuple(map(Deployed.from_json, seen["replicas"])),
+            gateways=GatewayFacts.from_json(seen["gateways"]),
         )
 
 
@@ -219,6 +222,10 @@ def assume(host: Host) -> tuple[HostFacts, list[str]]:
         assumed.append("Docker hands out GPUs through the NVIDIA hook, not CDI, and allows unlimited locked memory")
     if wanted["docker"] or any(map(repositories, host.services.values())):
         assumed.append("images and models are as named; `up` pins them")
+    if any(not gateway.image for gateway in host.gateways.values()):
+        assumed.append("HAProxy is installed")
+    if any(service.binds_own_address for service in host.services.values()):
+        assumed.append("replicas listen on its address for the gateway; 0.0.0.0 stands for one that is a name")
     if not host.needs_root:
         assumed.append(f'the login user is "{user}", with the home {home}')
     assumed += [f"{name} is {path}" for (name, _), path in programs.items()]

@@ -19,6 +19,7 @@ _ESCAPERS: dict[str, Callable[[str], str]] = {
     "unit_word": escaping.unit_word,
     "unit_argument": escaping.unit_argument,
     "compose_value": escaping.compose_value,
+    "haproxy_word": escaping.haproxy_word,
     "shell_word": escaping.shell_word,
     "supervisor_text": escaping.supervisor_text,
 }

@@ -23,6 +23,8 @@ class Fleet:
     forks: int | None = None
     accept_new_host_keys: bool = False
     skip_unreachable: bool = False
+    # Seconds to wait for another run to end. With 0, a locked host is an error at once.
+    wait: float = 0
     # For hosts whose inventory gives none.
     password: str | None = field(default=None, repr=False)
     become_password: str | None = field(default=None, repr=False)

@@ -17,9 +17,10 @@ from infdeploy.project import places
 from infdeploy.project.engine_setup import report_blockers
 from infdeploy.project.extra_vars import read_extra_vars
 from infdeploy.project.fleet import Fleet
+from infdeploy.project.gateways import facing_gateways, read_gateway
 from infdeploy.project.hosts import read_host
 from infdeploy.project.lock_file import read_lock
-from infdeploy.project.model import Host, Project, Service
+from infdeploy.project.model import Gateway, Host, Project, Service
 from infdeploy.project.services import ServiceReader
 from infdeploy.project.variables import Variables, is_jinja
 
@@ -63,6 +64,7 @@ class _Loader:
         self._inventory = self._load_inventory()
         self._variables: dict[str, Variables] = {}
         self._hosts: dict[str, Host | None] = {}
+        self._gateways: dict[str, dict[str, Gateway]] = {}
 
     def load(self) -> Project:
         entries = self._entries()
@@ -72,7 +74,7 @@ class _Loader:
         services: dict[str, dict[str, Service]] = {}
         names: dict[str, Origin] = {}
         for declared in map(self._match_hosts, entries):
-            on_hosts = self._read_service(declared, reader)
+            on_hosts = self._read_gateways(declared, self._read_service(declared, reader))
             self._note_name(declared.keys, names)
             for host_name, service in on_hosts.items():
                 services.setdefault(host_name, {})[service.name] = service
@@ -83,7 +85,7 @@ class _Loader:
             self._host(entry)
         order = {name: index for index, name in enumerate(self._inventory.hosts)}
         hosts = {
-            name: replace(host, services=services.get(name, {}))
+            name: replace(host, services=services.get(name, {}), gateways=self._gateways.get(name, {}))
             for name, host in sorted(self._hosts.items(), key=lambda item: order.get(item[0], -1))
             if host
         }
@@ -158,7 +160,7 @@ class _Loader:
         for entry in declared.hosts:
             host, variables = self._host(entry), self._variables_of(entry)
             errors_before = findings.errors_reported
-            rendered = variables.render(keys, keys.origin, findings)
+            rendered = variables.render(_without_gateway_settings(keys), keys.origin, findings)
             if host is None or findings.errors_reported != errors_before:
                 continue
             alike = seen.setdefault(f"{host.runtime}{rendered!r}{_spellings(rendered)}", [])
@@ -172,6 +174,37 @@ class _Loader:
                 message = f"`{key}` holds for the whole service, and differs between its hosts"
                 findings.error("differs-by-host", message, "give it one value", keys.origin_of(key))
         return on_hosts
+
+    def _read_gateways(self, declared: _Declared, on_hosts: dict[str, Service]) -> dict[str, Service]:
+        """Returns the service on each host as its gateways need it."""
+        given, findings = declared.keys.get("gateway"), self._findings
+        if not isinstance(given, Table) or not on_hosts:
+            return on_hosts
+        service, entries = next(iter(on_hosts.values())), declared.hosts
+        if len({one.api_keys for one in on_hosts.values()}) > 1:
+            message = "with a gateway, `api_key` holds for the whole service, and it differs between its hosts"
+            findings.error("differs-by-host", message, "give it one value", service.origin_of("api_key"))
+        if "hosts" in given:
+            named = _Declared(Table(given.origin))
+            named.keys.put("name", f"the gateway of {service.name}", given.origin)
+            named.keys.put("hosts", given["hosts"], given.origin_of("hosts"))
+            entries = self._match_hosts(named).hosts
+        if not entries:
+            check(given, "playbook", findings, origin=given.origin, pointer="/$defs/gateway", skip=is_jinja)
+            findings.error("no-hosts", f"{service.name} has no host for its gateway", "correct `hosts`", given.origin)
+        gateway_hosts = []
+        for entry in entries:
+            host, errors_before = self._host(entry), findings.errors_reported
+            rendered = self._variables_of(entry).render(given, given.origin, findings)
+            if host is None or findings.errors_reported != errors_before:
+                continue
+            beside = on_hosts.get(entry.name)
+            gateway = read_gateway(rendered, replace(host, runtime=(beside or host).runtime), service, findings)
+            if gateway:
+                self._gateways.setdefault(entry.name, {})[service.name] = gateway
+                gateway_hosts += [] if host.absent else [host]
+        hosts = {name: host for name, host in self._hosts.items() if host}
+        return {name: facing_gateways(one, hosts[name], gateway_hosts, findings) for name, one in on_hosts.items()}
 
     def _note_name(self, keys: Table, names: dict[str, Origin]) -> None:
         if "name" not in keys:
@@ -207,6 +240,16 @@ class _Loader:
             message = f"{host.name} mixes supervisor with a runtime that keeps its state elsewhere"
             fix = "use one runtime there, or set its infdeploy_root"
             self._findings.error("mixed-runtimes", message, fix, supervised[0].origin_of("runtime"))
+
+
+def _without_gateway_settings(keys: Table) -> Table:
+    """Those are filled in with the variables of the gateway's own hosts."""
+    if not isinstance(keys.get("gateway"), Table):
+        return keys
+    copy = Table(keys.origin)
+    copy.overlay(keys)
+    copy.put("gateway", Table(keys["gateway"].origin), keys.origin_of("gateway"))
+    return copy
 
 
 def _read_once(

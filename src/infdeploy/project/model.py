@@ -65,6 +65,10 @@ class Probe:
     sampling: Mapping[str, float] = field(default_factory=dict)
     greedy_sampling: Mapping[str, float] = field(default_factory=lambda: {"temperature": 0})
     transforms: tuple[tuple[str, str], ...] = ()
+    # The share of its speed that a new release may lose, and the requests that a gateway sends one replica at once.
+    max_slowdown: float | None = None
+    max_concurrent: int | None = None
+    has_gateway: bool = False
 
     def to_json(self) -> dict[str, Any]:
         """As a host gives it back, with lists for tuples, so that the two can be compared."""
@@ -75,6 +79,34 @@ class Probe:
 class Rollout:
     serial: tuple[int | str, ...] = (1,)
     on_failure: Literal["rollback", "halt"] = "rollback"
+
+
+@dataclass(frozen=True)
+class Hooks:
+    before_stop: tuple[str, ...]
+    after_ready: tuple[str, ...]
+    timeout: float
+    folder: Path
+
+
+@dataclass(frozen=True)
+class Gateway:
+    """One service's gateway on one host."""
+
+    service: str
+    origin: Origin
+    port: int
+    bind: str
+    paths: tuple[str, ...]
+    timeout: float
+    runtime: Runtime
+    # False if the runtime is only the host's, in which case the host's own HAProxy comes before an image.
+    must_use_runtime: bool
+    image: str | None
+    executable: str | None
+    api_keys: tuple[SecretSource, ...]
+    # The certificate, and its key unless that is in the same file.
+    tls: tuple[SecretSource, ...]
 
 
 @dataclass(frozen=True)
@@ -115,6 +147,11 @@ class Service:
     guess: VersionGuess | None = field(default=None, compare=False, repr=False)
     gpu_share: float | None = None
     prefetch: tuple[str, ...] = ()
+    # All that a gateway accepts. The engine has the first.
+    api_keys: tuple[SecretSource, ...] = ()
+    hooks: Hooks | None = None
+    # `bind` is a guess at the host's address, until the host has been asked.
+    binds_own_address: bool = False
 
     def server_secrets(self) -> dict[str, SecretSource]:
         """What the server itself gets, by the names that hosts keep them under."""
@@ -142,11 +179,15 @@ class Host:
     absent: bool = False
     in_maintenance: bool = False
     services: Mapping[str, Service] = field(default_factory=dict)
+    gateways: Mapping[str, Gateway] = field(default_factory=dict)
+
+    def is_same_machine(self, other: Host) -> bool:
+        return self.name == other.name or (self.login.local and other.login.local)
 
     @property
     def needs_root(self) -> bool:
-        runtimes = [service.runtime for service in self.services.values()] or [self.runtime]
-        return any(runtime != "supervisor" for runtime in runtimes)
+        runtimes = [*(one.runtime for one in self.services.values()), *(one.runtime for one in self.gateways.values())]
+        return any(runtime != "supervisor" for runtime in runtimes or [self.runtime])
 
     @property
     def uses_sudo(self) -> bool:
@@ -175,9 +216,16 @@ class Project:
 
     def concerns(self, host: Host) -> bool:
         """True if the run may act on this host. One with no service is here to be cleared."""
-        wanted = self.selected_services
-        may_have_one = wanted is None or not host.services or not wanted.isdisjoint(host.services)
+        wanted, own = self.selected_services, {*host.services, *host.gateways}
+        may_have_one = wanted is None or not own or not wanted.isdisjoint(own)
         return host.name in self.selected_hosts and (may_have_one or self.prune)
+
+    def needs_gateway(self, host: Host, service: str) -> bool:
+        """A gateway takes part in its replicas' turns even if `--limit` leaves its host out."""
+        replica_hosts = (other.name for other in self.hosts.values() if service in other.services)
+        return self.selects(host.name, service) or (
+            service in host.gateways and any(self.selects(name, service) for name in replica_hosts)
+        )
 
     def rollout_of(self, service: str) -> Rollout:
         specs = (host.services[service] for host in self.hosts.values() if service in host.services)

@@ -16,15 +16,16 @@ from infdeploy.findings import BadInput, Findings, Origin
 from infdeploy.formats import Overrides, Template, read_template, read_template_document
 from infdeploy.formats.placeholders import Lookup
 from infdeploy.project import bundles, engine_setup
+from infdeploy.project.gateways import read_hooks
 from infdeploy.project.model import Probe, RegistryLogin, Rollout, Runtime, Service
 from infdeploy.project.places import find_template
 from infdeploy.project.secrets import SecretSource
+from infdeploy.project.values import read_bind, seconds
 
-_RESERVED_KEYS = ("nodes", "gateway", "hooks")
+_RESERVED_KEYS = ("nodes",)
 _SECRET_LOOKING = re.compile(r"(^|_)(TOKEN|API_KEY|PASSWORD|SECRET|SECRET_ACCESS_KEY)$")
 _PLANE_ENDS = "".join(chr(plane << 16 | end) for plane in range(17) for end in (0xFFFE, 0xFFFF))
 _NONCHARACTER = re.compile(f"[\ufdd0-\ufdef{_PLANE_ENDS}]")
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "": 1}
 
 
 class ServiceReader:
@@ -85,7 +86,7 @@ class ServiceReader:
         command, image, guess = engine_setup.set_up_engine(keys, template, engine, model, self._allows_forks, findings)
         gpus = keys.get("gpus", command.gpus or int("gpu_share" in keys))
         rollout, login = keys.get("rollout", {}), keys.get("registry_auth")
-        serial = rollout.get("serial", 1)
+        serial, api_keys = rollout.get("serial", 1), _api_keys(keys, template)
         return Service(
             name=keys["name"],
             origins=keys.origins,
@@ -101,13 +102,16 @@ class ServiceReader:
             gpu_count=len(gpus) if isinstance(gpus, list) else gpus,
             named_gpus=tuple(gpus) if isinstance(gpus, list) else None,
             port=keys.get("port", template.port or 8000),
-            bind=_bind(keys, findings),
+            bind=read_bind(keys, findings),
             env=keys.get("env", {}),
             bundle=self._bundle(keys.get("files"), template),
             volumes=tuple(keys.get("volumes", ())),
             user=keys.get("user"),
             secrets={name: _secret(source) for name, source in keys.get("secrets", {}).items()},
-            api_key=_secret(keys["api_key"]) if "api_key" in keys else engine_setup.key_in(template),
+            # An engine that cannot check a key leaves that to its gateway.
+            api_key=api_keys[0] if api_keys and (engine.api_key or "gateway" not in keys) else None,
+            api_keys=api_keys,
+            hooks=read_hooks(keys),
             probe=_probe(keys, template, engine, command, model, findings),
             rollout=Rollout(
                 tuple(serial) if isinstance(serial, list) else (serial,), rollout.get("on_failure", "rollback")
@@ -135,26 +139,16 @@ def _text_or_secret(value: str | Table) -> str | SecretSource:
     return value if isinstance(value, str) else _secret(value)
 
 
-def _seconds(duration: str | float) -> float:
-    if not isinstance(duration, str):
-        return duration
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"([\d.]+) ?([hms]?)", duration))
-
-
-def _bind(keys: Table, findings: Findings) -> str:
-    bind = keys.get("bind", "localhost")
-    try:
-        return "127.0.0.1" if bind == "localhost" else str(ipaddress.ip_address(bind.strip("[]")))
-    except ValueError:
-        fix = "write one of the host's IP addresses, or 0.0.0.0 for all"
-        findings.error("bad-bind", f'bind is "{bind}", which is no IP address', fix, keys.origin_of("bind"))
-        return "127.0.0.1"
+def _api_keys(keys: Table, template: Template) -> tuple[SecretSource, ...]:
+    if "api_key" not in keys:
+        return tuple(filter(None, [engine_setup.key_in(template)]))
+    return tuple(map(_secret, keys["api_key"] if isinstance(keys["api_key"], list) else [keys["api_key"]]))
 
 
 def _probe(keys: Table, template: Template, engine: Engine, command: Command, model: str, findings: Findings) -> Probe:
     readiness = {**engine.readiness, **template.readiness, **keys.get("readiness", {})}
     for key in readiness.keys() & {"timeout", "request_timeout"}:
-        readiness[key] = _seconds(readiness[key])
+        readiness[key] = seconds(readiness[key])
         if not readiness[key]:
             findings.error("bad-duration", f"{key} is zero", "give it time, such as 60s", keys.origin_of("readiness"))
     checks = keys.get("checks", ())
@@ -167,11 +161,15 @@ def _probe(keys: Table, template: Template, engine: Engine, command: Command, mo
     if checks and readiness.get("task", "chat") not in ("chat", "completion"):
         message = f"checks need generated text, and readiness.task is {readiness['task']}"
         findings.error("bad-check", message, "remove the checks", keys.origin_of("checks"))
+    slowdown = keys.get("rollout", {}).get("max_slowdown")
     return Probe(
+        max_slowdown=float(slowdown[:-1]) / 100 if isinstance(slowdown, str) else slowdown,
+        max_concurrent=template.capacity.max_concurrent if "gateway" in keys else None,
+        has_gateway="gateway" in keys,
         model=command.served_name or model,
         model_is_certain=command.served_name is not None,
         busy_gauges=tuple(engine.busy_gauges),
-        drain_timeout=_seconds(keys.get("rollout", {}).get("drain_timeout", 300)),
+        drain_timeout=seconds(keys.get("rollout", {}).get("drain_timeout", 300)),
         checks=tuple(checks),
         sampling=template.sampling.ordinary,
         greedy_sampling=template.sampling.greedy,
@@ -187,8 +185,10 @@ def _check_keys_apply(keys: Table, service: Service, findings: Findings) -> None
     for key in _RESERVED_KEYS:
         if key in keys:
             refuse(key, f"this version does not support `{key}`", "remove it", "unsupported")
-    if "max_slowdown" in keys.get("rollout", ()):
-        refuse("rollout", "this version does not support `max_slowdown`", "remove it", "unsupported")
+    if service.probe.max_slowdown is not None and service.probe.task not in ("chat", "completion"):
+        refuse("rollout", f"`max_slowdown` times tokens, and readiness.task is {service.probe.task}", "remove it")
+    if len(service.api_keys) > 1 and "gateway" not in keys:
+        refuse("api_key", "only a gateway can accept several keys", "keep one key, or add a `gateway`")
     for key in ("executable", "install"):
         if key in keys and "image" in keys:
             refuse(key, f"`image` and `{key}` both say what runs", "keep one of them")

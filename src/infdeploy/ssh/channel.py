@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from infdeploy.hostside.agent import MARK
+from infdeploy.hostside.agent import HEARTBEAT_SECONDS, MARK
 from infdeploy.project.model import Login
 from infdeploy.ssh import bootstrap
 from infdeploy.ssh.errors import HostFailure
@@ -31,7 +31,7 @@ class Channel:
         self._errors = ""
         self._last_heard = time.monotonic()
         self._started = self._ended = False
-        self._settled = threading.Event()
+        self._settled, self._closing = threading.Event(), threading.Event()
         self._error_reader = threading.Thread(target=self._read_errors, daemon=True)
         self._error_reader.start()
         threading.Thread(target=self._read, daemon=True).start()
@@ -40,6 +40,7 @@ class Channel:
             self.close()
             raise self._failure()
         self._send(bootstrap.program())
+        threading.Thread(target=self._beat, daemon=True).start()
 
     def call(self, name: str, on_event: Callable[[dict[str, Any]], None] | None = None, /, **arguments: Any) -> Any:
         number = next(self._numbers)
@@ -75,6 +76,10 @@ class Channel:
         with self._sending, contextlib.suppress(OSError, EOFError):
             self._pipe.send(data)
 
+    def _beat(self) -> None:
+        while not self._closing.wait(HEARTBEAT_SECONDS):
+            self._send(b"\n")
+
     def _read(self) -> None:
         mark, unfinished = MARK.encode(), b""
         with contextlib.suppress(OSError, EOFError):
@@ -106,6 +111,7 @@ class Channel:
 
     def _end(self) -> None:
         self._ended = True
+        self._closing.set()
         self._settled.set()
         for inbox in list(self._waiting.values()):
             inbox.put(None)

@@ -39,6 +39,10 @@ class Runner(abc.ABC):
     def stop(self) -> None:
         """Returns when the server has ended. Stopping a stopped server is fine."""
 
+    def halt(self) -> None:
+        """Stops the server for a `start` that follows. If the power fails first, it comes back at boot."""
+        self.stop()
+
     @abc.abstractmethod
     def forget(self) -> None:
         """Tidies up after the server was stopped and its files deleted."""

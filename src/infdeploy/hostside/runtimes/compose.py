@@ -20,7 +20,17 @@ class Stack(Runner):
         )
 
     def start(self) -> None:
-        self._compose("--file", self.layout.stack(self.name), "up", "--detach", "--remove-orphans")
+        options = ("--detach", "--remove-orphans", "--force-recreate", "--renew-anon-volumes")
+        self._compose("--file", self.layout.stack(self.name), "up", *options)
+
+    def halt(self) -> None:
+        found = docker.container(self.name)
+        if not found or (found["Config"]["Labels"] or {}).get("com.docker.compose.project") != self.name:
+            self.stop()
+            return
+        # Only under this policy does Docker start a container at boot that was stopped by hand.
+        commands.must(["docker", "update", "--restart=always", self.name])
+        commands.must(["docker", "stop", self.name], STOP_TIMEOUT)
 
     def stop(self) -> None:
         # By project name alone, so that a stack whose file was deleted or broken still stops.

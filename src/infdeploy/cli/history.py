@@ -1,0 +1,61 @@
+"""`rollback` and `history`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+import infdeploy
+from infdeploy.cli import views
+from infdeploy.cli.options import with_shared_options
+from infdeploy.cli.running import Output
+from infdeploy.cli.terminal import write
+from infdeploy.operations.reports import Change, Report
+from infdeploy.project.fleet import Fleet
+
+_STYLES = {"done": "green", "rolled_back": "yellow"}
+
+
+@with_shared_options()
+def rollback(
+    fleet: Fleet,
+    output: Output,
+    to: Annotated[str | None, typer.Option("--to", metavar="RUN", help="Return to what this run left.")] = None,
+) -> int:
+    """Take back the last change, batch by batch, from the releases that the hosts keep."""
+    return output.run(
+        lambda on_event: infdeploy.rollback(fleet, to=to, on_event=on_event), views.rollout, has_replicas=True
+    )
+
+
+@with_shared_options()
+def history(
+    fleet: Fleet,
+    output: Output,
+    last: Annotated[int, typer.Option("--last", "-n", min=0, help="Runs to show; 0 is all.")] = 20,
+) -> int:
+    """List who changed what, when, and how it ended."""
+    return output.run(lambda _: infdeploy.history(fleet, last=last), _show)
+
+
+def _show(report: Report) -> None:
+    if not report.history:
+        write("The hosts have no history.")
+    for run in report.history or ():
+        outcome = run.outcome.replace("_", " "), _STYLES.get(run.outcome, "red")
+        write((run.run, "bold"), f"  {run.at}  {run.by}  {run.command}  ", outcome)
+        places: dict[str, list[str]] = {}
+        for change in run.changes:
+            place = change.host if change.slot is None else f"{change.host}/{change.slot}"
+            places.setdefault(_describe(change), []).append(place)
+        for description, where in places.items():
+            write(f"  {description}  ", (f"({', '.join(where)})", "dim"))
+
+
+def _describe(change: Change) -> str:
+    action = "gateway removed" if change.slot is None and change.action == "remove" else change.action
+    text = f"{change.service}: {'; '.join(change.reasons) if change.action == 'update' else action}"
+    if change.outcome != "done":
+        text += f": {change.outcome.replace('_', ' ')}" + (f", as {change.cause}" if change.cause else "")
+    return text

@@ -1,0 +1,89 @@
+"""Talks to a running HAProxy through its master socket, which works alike under every runtime."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import os
+import re
+import socket
+import time
+from typing import NamedTuple
+
+from .calls import HostError
+
+# Relative to HAProxy's working folder, because a socket's path holds only about a hundred characters.
+CONFIG, PEM, SOCKET = "haproxy.cfg", "tls.pem", "master.sock"
+ARGUMENTS = ("-W", "-db", "-S", f"unix@{SOCKET},mode,600", "-f", CONFIG)
+_LONGEST_SOCKET_PATH = 100
+_ANSWER_TIMEOUT = 10
+
+
+class Server(NamedTuple):
+    backend: str
+    status: str
+
+    @property
+    def is_out(self) -> bool:
+        return self.status.startswith(("MAINT", "DRAIN"))
+
+    @property
+    def is_up(self) -> bool:
+        return self.status.startswith("UP")
+
+
+class Master:
+    """A reload leaves the earlier workers to finish their requests; only the newest takes more."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def version(self) -> str | None:
+        """Of the configuration that takes requests now. None if HAProxy does not answer."""
+        with contextlib.suppress(OSError):
+            found = re.search(r"^description: (\w+)", self._ask("@1 show info"), re.MULTILINE | re.IGNORECASE)
+            return found[1] if found else None
+        return None
+
+    def reload(self) -> None:
+        # Some versions answer by closing the connection.
+        with contextlib.suppress(OSError):
+            self._ask("reload")
+
+    def servers(self) -> dict[str, Server]:
+        rows = csv.DictReader(self._ask("@1 show stat -1 4 -1").lstrip("# ").splitlines())
+        return {row["svname"]: Server(row["pxname"], row["status"]) for row in rows if row.get("status")}
+
+    def set_out(self, backend: str, name: str, out: bool) -> None:
+        """Open requests go on."""
+        if answer := self._ask(f"@1 set server {backend}/{name} state {'maint' if out else 'ready'}").strip():
+            raise HostError("gateway-failed", f"HAProxy says: {answer}", "look at the gateway's log")
+
+    def open_requests(self, names: list[str]) -> int:
+        """On these servers, in every worker. An earlier worker may yet send them what it has queued."""
+        count, is_earlier = 0, False
+        for line in self._ask("show proc").splitlines():
+            is_earlier = is_earlier or line.startswith("# old workers")
+            if worker := re.match(r"(\d+)\s+worker", line):
+                streams = re.findall(r" fe=clients be=\S+ srv=(\S+)", self._ask(f"@!{worker[1]} show sess"))
+                count += sum(server in names or (is_earlier and server == "<none>") for server in streams)
+        return count
+
+    def _ask(self, command: str) -> str:
+        deadline, path = time.monotonic() + _ANSWER_TIMEOUT, f"{self._folder}/{SOCKET}"
+        with contextlib.ExitStack() as stack:
+            if len(path.encode()) > _LONGEST_SOCKET_PATH:
+                folder = os.open(self._folder, os.O_RDONLY)
+                stack.callback(os.close, folder)
+                path = f"/proc/self/fd/{folder}/{SOCKET}"
+            connection = stack.enter_context(socket.socket(socket.AF_UNIX))
+            connection.settimeout(_ANSWER_TIMEOUT)
+            connection.connect(path)
+            connection.sendall(f"{command}\n".encode())
+            connection.shutdown(socket.SHUT_WR)
+            answer = bytearray()
+            while chunk := connection.recv(1 << 16):
+                answer += chunk
+                if time.monotonic() > deadline:
+                    raise socket.timeout("HAProxy's answer does not end")
+        return answer.decode("utf-8", "replace")

@@ -1,0 +1,94 @@
+"""Completes a gateway's configuration with what is no part of its release: the keys, and the replicas."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import re
+from typing import Iterator, NamedTuple
+
+from .calls import Json
+from .escaping import haproxy_word
+
+_MARK = re.compile(r"^ *#: (version|count|keys|replicas)$", re.MULTILINE)
+
+
+class Config(NamedTuple):
+    text: str
+    # Changes with everything that needs a reload, and so not with a drain.
+    version: str
+
+
+def complete(gateway: Json) -> Config:
+    settled = {name: {**member, "out": False} for name, member in gateway["members"].items()}
+    version = _sha256(_fill({**gateway, "members": settled}, "") + (gateway["pem"] or ""))[:16]
+    return Config(_fill(gateway, version), version)
+
+
+def encoded(key: str) -> str:
+    """A key as the configuration holds it, where it needs no quoting."""
+    return base64.b64encode(key.encode()).decode()
+
+
+def _fill(gateway: Json, version: str) -> str:
+    pools = _pools(gateway["members"])
+    parts = {
+        "version": [f"    description {version}"],
+        "count": _counting(len(pools)),
+        "keys": _key_checks(gateway["keys"]),
+        "replicas": _backends(pools),
+    }
+    texts = {name: "\n".join(lines) for name, lines in parts.items()}
+    return _MARK.sub(lambda found: texts[found[1]], gateway["release"]["config"])
+
+
+def _pools(members: Json) -> list[Json]:
+    """HAProxy sets headers and checks by backend, so while a rollout changes either there are two."""
+    pools: dict[tuple[str, str], Json] = {}
+    for name, member in sorted(members.items()):
+        pools.setdefault((member["key"] or "", member["health"]), {})[name] = member
+    return list(pools.values()) or [{}]
+
+
+def _counting(pools: int) -> Iterator[str]:
+    """`txn.upN` is the number of ready replicas in pool N and those after it."""
+    for number in reversed(range(pools)):
+        later = f",add(txn.up{number + 1})" if number + 1 < pools else ""
+        yield f"    http-request set-var(txn.up{number}) nbsrv(replicas{number}){later}"
+
+
+def _key_checks(keys: list[str]) -> Iterator[str]:
+    # Digests are compared, so the time that it takes says nothing of a key.
+    for key in keys:
+        for header, prefix in (("authorization", "Bearer "), ("authorization", "bearer "), ("x-api-key", "")):
+            yield f"    acl has_key req.fhdr({header}),sha2(256),hex -m str {_sha256(prefix + key).upper()}"
+
+
+def _backends(pools: list[Json]) -> Iterator[str]:
+    last = len(pools) - 1
+    for number in range(last):
+        # Each pool gets requests in proportion to its ready replicas.
+        drawn = f"rand,mod(txn.up{number}),sub(txn.up{number + 1}) -m int ge 0"
+        yield f"    use_backend replicas{number} if {{ nbsrv(replicas{number}) gt 0 }} {{ {drawn} }}"
+    yield f"    default_backend replicas{last}"
+    for number, pool in enumerate(pools):
+        yield f"\nbackend replicas{number}"
+        if pool:
+            yield from _requests_to(next(iter(pool.values())))
+        for name, member in pool.items():
+            family = "ipv6" if ":" in member["address"] else "ipv4"
+            options = (f" maxconn {member['limit']}" if member["limit"] else "") + " disabled" * member["out"]
+            yield f"    server {name} {family}@{member['address']}:{member['port']}{options}"
+
+
+def _requests_to(member: Json) -> Iterator[str]:
+    check = f"    http-check send meth GET uri {haproxy_word(member['health'])} ver HTTP/1.1 hdr Host localhost"
+    if member["key"]:
+        header = f'Authorization "Bearer %[str({encoded(member["key"])}),b64dec]"'
+        check += f" hdr {header}"
+        yield f"    http-request set-header {header}"
+    yield from ("    option httpchk", check, "    http-check expect status 200")
+
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

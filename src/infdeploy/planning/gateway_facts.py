@@ -1,0 +1,96 @@
+"""A gateway's release, and what a host says of its gateways."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from infdeploy.project.model import Host
+
+
+@dataclass(frozen=True)
+class GatewayRelease:
+    """All that one gateway runs, except its secrets and its members."""
+
+    name: str
+    service: str
+    namespace: str | None
+    runtime: str
+    image: str | None
+    program: str
+    bind: str
+    port: int
+    tls: bool
+    checks_key: bool
+    paths: Sequence[str]
+    timeout: float
+    # HAProxy's configuration, with marks that the host fills in; and the unit, stack or program, by path.
+    config: str = ""
+    files: Mapping[str, str] = field(default_factory=dict)
+    id: str = ""
+
+
+@dataclass(frozen=True)
+class Member:
+    """A replica as a gateway knows it. In facts, `key` is a fingerprint."""
+
+    host: str
+    slot: int
+    target: str
+    port: int
+    health: str
+    limit: int | None
+    key: str | None = field(repr=False)
+
+
+@dataclass(frozen=True)
+class DeployedGateway:
+    release: GatewayRelease
+    source: str
+    running: bool
+    intact: bool
+    keys: Sequence[str]
+    pem: str | None
+    members: Mapping[str, Member]
+    drained: frozenset[str]
+
+    @classmethod
+    def from_json(cls, seen: Mapping[str, Any]) -> DeployedGateway:
+        return cls(
+            release=GatewayRelease(**seen["release"]),
+            **{key: seen[key] for key in ("source", "running", "intact", "keys", "pem")},
+            members={
+                name: Member(**{key: value for key, value in member.items() if key not in ("out", "address")})
+                for name, member in seen["members"].items()
+            },
+            drained=frozenset(name for name, member in seen["members"].items() if member["out"]),
+        )
+
+
+@dataclass(frozen=True)
+class GatewayFacts:
+    deployed: tuple[DeployedGateway, ...] = ()
+    # None offline, where every program is taken to be installed.
+    programs: Mapping[str, str | None] | None = None
+    # Where gateways reach this host, and that as an address which it can listen on.
+    address: str | None = None
+    own_address: str | None = None
+    # Replicas whose `after_ready` hook is still owed.
+    withdrawn: Sequence[str] = ()
+    # Who holds the ports that gateways are to have: address, port and holder.
+    listeners: Sequence[tuple[str, int, str]] = ()
+
+    @classmethod
+    def from_json(cls, seen: Mapping[str, Any]) -> GatewayFacts:
+        return cls(**{**seen, "deployed": tuple(map(DeployedGateway.from_json, seen["deployed"]))})
+
+
+def gateway_needs(host: Host, address: str) -> dict[str, Any]:
+    gateways = host.gateways.values()
+    return {
+        "ports": [gateway.port for gateway in gateways],
+        "programs": [name for gateway in gateways for name in (gateway.executable or "haproxy", "docker")],
+        "address": address,
+        "binds_address": any(service.binds_own_address for service in host.services.values()),
+    }

@@ -1,0 +1,198 @@
+"""One step for each gateway that is, or should be."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from infdeploy.findings import Findings
+from infdeploy.hostside.processes import addresses_clash
+from infdeploy.planning import changes, members
+from infdeploy.planning.facts import HostFacts
+from infdeploy.planning.gateway_facts import DeployedGateway, GatewayRelease
+from infdeploy.planning.gateway_rendering import find_program, gateway_name, render_gateway
+from infdeploy.planning.plan import Action, Step
+from infdeploy.planning.role_files import RoleFiles
+from infdeploy.project.model import Gateway, Host, Project
+from infdeploy.project.secrets import SecretSource
+
+# A host knows the certificate and its key as one text, so the two have one fingerprint.
+Fingerprints = Mapping[SecretSource | tuple[SecretSource, ...], str]
+
+
+@dataclass(frozen=True, eq=False)
+class GatewayStep:
+    host: str
+    service: str
+    name: str
+    # Both are None for one that goes, or whose settings this run leaves alone.
+    spec: Gateway | None
+    release: GatewayRelease | None
+    deployed: DeployedGateway | None
+    is_leaving: bool = False
+    # Why its settings have to be applied, and what is amiss with its members.
+    reasons: tuple[str, ...] = ()
+    repairs: tuple[str, ...] = ()
+    # Serving replicas to add or return, as host and name; and members that are no more.
+    joining: tuple[tuple[str, str], ...] = ()
+    gone: tuple[str, ...] = ()
+    # It has to wait for a gateway that goes to give up the port.
+    is_late: bool = False
+
+    @property
+    def action(self) -> Action:
+        if self.is_leaving:
+            return "remove"
+        return "create" if not self.deployed else "update" if self.reasons or self.repairs else "none"
+
+    @property
+    def changes_settings(self) -> bool:
+        return bool(self.release and (self.reasons or not self.deployed))
+
+
+def deployed_gateways(project: Project, facts: Mapping[str, HostFacts]) -> list[GatewayStep]:
+    """Those that this run answers for, as they are."""
+    steps = []
+    for host in (host for host in project.hosts.values() if host.name in facts):
+        for one in facts[host.name].gateways.deployed:
+            service = one.release.service
+            may_take_away = project.prune or host.absent or service in project.service_names
+            is_ours = service in host.gateways or (one.source == project.source and may_take_away)
+            if is_ours and one.release.namespace == host.namespace and project.needs_gateway(host, service):
+                steps.append(GatewayStep(host.name, service, one.release.name, None, None, one))
+    return steps
+
+
+def plan_gateways(
+    project: Project,
+    facts: Mapping[str, HostFacts],
+    steps: Sequence[Step],
+    roles: RoleFiles,
+    fingerprints: Fingerprints,
+    findings: Findings,
+) -> list[GatewayStep]:
+    planned = {(step.host, step.service): step for step in deployed_gateways(project, facts)}
+    for key, step in planned.items():
+        host = project.hosts[step.host]
+        if project.selects(*key) and (step.service not in host.gateways or host.absent or host.in_maintenance):
+            planned[key] = replace(step, is_leaving=True)
+    for host in project.hosts.values():
+        for gateway in host.gateways.values() if host.name in facts and not host.absent else ():
+            if project.selects(host.name, gateway.service) and not host.in_maintenance:
+                found = planned.get((host.name, gateway.service))
+                step = _step(gateway, host, facts[host.name], found.deployed if found else None, roles, fingerprints)
+                _check_host(step, facts[host.name], findings)
+                planned[host.name, gateway.service] = step
+    gateways = [_claim_port(step, list(planned.values()), steps, facts, findings) for step in planned.values()]
+    _warn_of_leftovers(project, facts, gateways, findings)
+    return [step if step.is_leaving else _with_members(step, project, facts, steps) for step in gateways]
+
+
+def _step(
+    gateway: Gateway,
+    host: Host,
+    facts: HostFacts,
+    deployed: DeployedGateway | None,
+    roles: RoleFiles,
+    fingerprints: Fingerprints,
+) -> GatewayStep:
+    release = render_gateway(gateway, host, facts, deployed.release if deployed else None, roles)
+    reasons = tuple(_reasons(gateway, release, deployed, fingerprints)) if deployed else ()
+    name = gateway_name(gateway.service, host.namespace)
+    return GatewayStep(host.name, gateway.service, name, gateway, release, deployed, reasons=reasons)
+
+
+def _reasons(
+    gateway: Gateway, release: GatewayRelease, deployed: DeployedGateway, fingerprints: Fingerprints
+) -> Iterator[str]:
+    if release.id != deployed.release.id:
+        yield from changes.describe_gateway(deployed.release, release)
+    keys = [fingerprints.get(source) for source in gateway.api_keys]
+    if len(keys) != len(deployed.keys) or (None not in keys and set(keys) != set(deployed.keys)):
+        yield "the accepted keys changed"
+    if gateway.tls and deployed.pem and fingerprints.get(gateway.tls, deployed.pem) != deployed.pem:
+        yield "the certificate changed"
+    if not deployed.running:
+        yield "it is not running"
+    elif not deployed.intact:
+        yield "it is not as it was deployed"
+
+
+def _check_host(step: GatewayStep, facts: HostFacts, findings: Findings) -> None:
+    assert step.spec and step.release
+    release, origin = step.release, step.spec.origin
+
+    def refuse(code: str, problem: str, fix: str) -> None:
+        findings.error(code, f"{step.host} cannot run the gateway of {step.service}: {problem}", fix, origin)
+
+    if release.runtime == "systemd" and not facts.systemd:
+        refuse("no-systemd", "it does not run systemd", "set its infdeploy_runtime to compose or supervisor")
+    if release.runtime != "supervisor" and not facts.privileged:
+        refuse("needs-root", f"{release.runtime} needs root", "allow sudo with `ansible_become`, or use supervisor")
+    if release.image and not find_program("docker", facts):
+        refuse("no-docker", f"it has no Docker to run {release.image}", "install HAProxy 2.6 or newer, or Docker")
+    if not release.image and not find_program(step.spec.executable or "haproxy", facts):
+        refuse("no-program", f"it has no {release.program}", "install HAProxy 2.6 or newer, or set its `executable`")
+    if step.deployed and step.deployed.running and step.deployed.release.files != release.files:
+        message = f"{step.host}: the gateway of {step.service} has to restart, and takes no new request meanwhile"
+        findings.warn("downtime", message, "open requests will finish; a second gateway host avoids the gap")
+
+
+def _claim_port(
+    step: GatewayStep,
+    gateways: Sequence[GatewayStep],
+    steps: Sequence[Step],
+    facts: Mapping[str, HostFacts],
+    findings: Findings,
+) -> GatewayStep:
+    if not step.spec or not step.release:
+        return step
+    port, seen = step.release.port, facts[step.host]
+    neighbours = [one for one in gateways if one.host == step.host and one is not step]
+    leaving = {one.name for one in neighbours if one.is_leaving}
+    releases = [
+        *(one.release for one in seen.replicas),
+        *(one.release for one in steps if one.host == step.host),
+        *(one.release for one in seen.gateways.deployed),
+        *(one.release for one in neighbours),
+    ]
+    claims = {one.name for one in releases if one and one.port == port and one.name != step.name}
+    for name in sorted(claims - leaving):
+        message = f"{step.host}: {' and '.join(sorted([step.name, name]))} both need port {port}"
+        findings.error("port-overlap", message, "give the gateway a `port` of its own", step.spec.origin)
+    holds_it = step.deployed and step.deployed.running and step.deployed.release.port == port
+    for address, taken, holder in () if claims or holds_it else seen.gateways.listeners:
+        if taken == port and addresses_clash(address, step.release.bind):
+            message = f"{step.host}: {step.name} needs port {port}, which {holder} holds"
+            findings.error("port-taken", message, "stop it, or set the gateway's `port`", step.spec.origin)
+    return replace(step, is_late=bool(claims))
+
+
+def _with_members(
+    step: GatewayStep, project: Project, facts: Mapping[str, HostFacts], steps: Sequence[Step]
+) -> GatewayStep:
+    known, drained = (step.deployed.members, step.deployed.drained) if step.deployed else ({}, frozenset())
+    leaving = {(one.host, one.name) for one in steps if one.action == "remove"}
+    joining, repairs = [], []
+    for replica, member in members.serving_members(project, facts, step.host, step.service):
+        name = members.member_name(member.host, member.slot)
+        # A host that this run has not locked may be in the middle of a switch.
+        is_amiss = project.selects(member.host, step.service) and (name in drained or known.get(name) != member)
+        if (is_amiss or name not in known) and (member.host, replica.name) not in leaving:
+            joining.append((member.host, replica.name))
+            repairs.append(f"{name} was left drained" if name in drained else f"{name} joins")
+    gone = tuple(name for name, member in known.items() if members.is_gone(project, facts, step.service, member))
+    repairs += [f"{name} is gone" for name in gone]
+    return replace(step, joining=tuple(joining), gone=gone, repairs=tuple(repairs))
+
+
+def _warn_of_leftovers(
+    project: Project, facts: Mapping[str, HostFacts], planned: Sequence[GatewayStep], findings: Findings
+) -> None:
+    for name, seen in facts.items():
+        for one in seen.gateways.deployed:
+            is_ours = (one.source, one.release.namespace) == (project.source, project.hosts[name].namespace)
+            is_planned = any((step.host, step.name) == (name, one.release.name) for step in planned)
+            if is_ours and not is_planned and one.release.service not in project.service_names:
+                message = f"{one.release.service} is still deployed, and {project.source} no longer names it"
+                findings.warn("orphan", message, "remove it with `infdeploy up --prune`")

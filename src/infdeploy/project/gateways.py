@@ -1,0 +1,107 @@
+"""A service's `gateway` and `hooks`."""
+
+from __future__ import annotations
+
+import ipaddress
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from infdeploy.documents.schema import check
+from infdeploy.documents.tree import Table
+from infdeploy.engines.images import split_image
+from infdeploy.findings import Findings
+from infdeploy.project.model import Gateway, Hooks, Host, Service
+from infdeploy.project.places import beside
+from infdeploy.project.secrets import SecretSource
+from infdeploy.project.values import read_bind, seconds
+
+
+def read_gateway(given: Table, host: Host, service: Service, findings: Findings) -> Gateway | None:
+    """`given` has the variables of `host`, the gateway's own, filled in."""
+    errors_before = findings.errors_reported
+    keys: Table | None = check(given, "playbook", findings, origin=given.origin, pointer="/$defs/gateway")
+    if keys is None:
+        return None
+    gateway = Gateway(
+        service=service.name,
+        origin=keys.origin_of("port"),
+        port=keys.get("port", 8080),
+        bind=read_bind(keys, findings, "0.0.0.0"),
+        paths=tuple(keys.get("paths", ())),
+        timeout=seconds(keys.get("timeout", 3600)),
+        runtime=keys.get("runtime", host.runtime),
+        image=keys.get("image"),
+        executable=keys.get("executable"),
+        must_use_runtime="runtime" in keys,
+        api_keys=service.api_keys,
+        tls=tuple(_file_or_secret(keys["tls"], part) for part in ("cert", "key") if part in keys.get("tls", ())),
+    )
+    _check(keys, gateway, findings)
+    return gateway if findings.errors_reported == errors_before else None
+
+
+def facing_gateways(service: Service, host: Host, gateway_hosts: Sequence[Host], findings: Findings) -> Service:
+    """The service as it has to listen on `host`, for gateways on other machines to reach it."""
+    elsewhere = [other.name for other in gateway_hosts if not host.is_same_machine(other)]
+    if not elsewhere:
+        return service
+    if "bind" in service.origins:
+        if ipaddress.ip_address(service.bind).is_loopback:
+            message = f"the gateway on {elsewhere[0]} cannot reach {service.bind} on {host.name}"
+            findings.error("bad-bind", message, "remove `bind`", service.origin_of("bind"))
+        return service
+    if host.login.local and not host.address:
+        message = f"the gateway on {elsewhere[0]} has no address for {host.name}"
+        findings.error("bad-bind", message, "set its infdeploy_address", service.origin_of("gateway"))
+    if not service.api_key or service.engine.open_routes:
+        how = f"through {', '.join(service.engine.open_routes)}" if service.api_key else "directly"
+        message = f"the replicas of {service.name} listen for the gateway, and run inference {how} without a key"
+        fix = "let only the gateway reach their ports" + ("" if service.api_keys else ", or set `api_key`")
+        findings.warn("open-listener", message, fix, service.origin_of("gateway"))
+    try:
+        bind = str(ipaddress.ip_address(host.address or host.login.address))
+    except ValueError:
+        bind = "0.0.0.0"
+    return replace(service, bind=bind, binds_own_address=True)
+
+
+def read_hooks(keys: Table) -> Hooks | None:
+    def command(name: str) -> tuple[str, ...]:
+        given = keys["hooks"].get(name, ())
+        return ("sh", "-c", given) if isinstance(given, str) else tuple(given)
+
+    if not (hooks := keys.get("hooks")):
+        return None
+    folder = beside(keys.origin_of("hooks"), ".")
+    return Hooks(command("before_stop"), command("after_ready"), seconds(hooks.get("timeout", 300)), folder)
+
+
+def _file_or_secret(tls: Table, part: str) -> SecretSource:
+    given: Any = tls[part]
+    origin = tls.origin_of(part)
+    return (
+        SecretSource(origin, file=beside(origin, given)) if isinstance(given, str) else SecretSource.from_table(given)
+    )
+
+
+def _check(keys: Table, gateway: Gateway, findings: Findings) -> None:
+    def refuse(key: str, message: str, fix: str, code: str = "conflicting-keys") -> None:
+        findings.error(code, message, fix, keys.origin_of(key))
+
+    if keys.get("type") == "sglang" or "prefill" in keys:
+        message = "this version has no SGLang gateway, and so no `prefill`"
+        refuse("type" if "type" in keys else "prefill", message, "use `type: haproxy`", "unsupported")
+    if gateway.image and gateway.executable:
+        refuse("executable", "`image` and `executable` both say what runs", "keep one of them")
+    if gateway.image and not split_image(gateway.image):
+        refuse("image", f'"{gateway.image}" is no image name', "write [REGISTRY/]NAME:TAG", "bad-image")
+    if gateway.image and gateway.runtime == "supervisor":
+        refuse("image", f"supervisor cannot run the image {gateway.image}", "install HAProxy, and remove `image`")
+    if gateway.executable and keys.get("runtime") == "compose":
+        refuse("executable", "compose needs an image", "remove `executable`, or `runtime`")
+    if not gateway.timeout:
+        refuse("timeout", "timeout is zero", "give it time, such as 1h", "bad-duration")
+    if not gateway.api_keys and not ipaddress.ip_address(gateway.bind).is_loopback:
+        message = f"anyone who reaches the gateway can run inference on {gateway.service} without a key"
+        findings.warn("open-listener", message, "set `api_key`", keys.origin_of("bind"))

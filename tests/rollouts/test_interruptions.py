@@ -1,0 +1,103 @@
+"""Whatever ends a rollout, each host keeps a whole release and the next `up` converges."""
+
+import random
+import sys
+
+import pytest
+
+from tests.integration.support import service_of
+from tests.lab.commands import wait_until
+from tests.rollouts.support import losing_nothing, members, release, versions
+from tests.support import read_until
+
+SEED = 20261225
+# Runs `up`, prints each step as it begins, and signals itself at the one named. Only Ctrl-C unwinds.
+INTERRUPTED_UP = """
+import os, sys, infdeploy
+
+def on_event(event):
+    step = f"{event.subject}: {event.phase}"
+    print(step, flush=True)
+    if step == sys.argv[1]:
+        os.kill(os.getpid(), int(sys.argv[2]))
+
+infdeploy.up(infdeploy.Fleet("prod.yml", wait=60), on_event=on_event)
+"""
+
+
+def test_up_converges_wherever_the_operator_dies(project, lab, hosts):
+    def up(version, step="", signal=0):
+        project.playbook(release(version, {"timeout": 600 + version}, replicas=2, readiness={"task": "completion"}))
+        return project.execute([sys.executable, "-c", INTERRUPTED_UP, step, str(signal)])
+
+    host, chance = hosts[0], random.Random(SEED)
+    up(0)
+    steps = list(dict.fromkeys(up(1).stdout.splitlines()))
+    # Which replica is hit is left to chance; each kind of step is hit once.
+    kinds = {}
+    for step in chance.sample(steps, len(steps)):
+        kinds.setdefault(step.replace("chat-1", "chat-0"), step)
+    assert len(kinds) >= 12, steps
+    with losing_nothing(lab, host, clients=1):
+        for version, step in enumerate(kinds.values(), start=2):
+            assert up(version, step, chance.choice([9, 2])).status != 0, step
+            # The operator goes on, or thinks better of it.
+            wanted = chance.choice([version, version - 1])
+            assert up(wanted).status == 0, step
+            assert versions(host, 2) == [str(wanted)] * 2, step
+            assert members(host) == {"gpu1-0": "UP", "gpu1-1": "UP"}, step
+    project.run("plan", "--exit-code")
+
+
+def test_under_compose_the_old_release_returns_after_a_power_cut(project, lab, hosts):
+    host = hosts[0]
+    project.playbook(service_of("compose", lab, env={"VERSION": "1"}))
+    project.run("up")
+    # The switch is held between its stop and its start, by a stranger on the port that it moves to.
+    squat = ["systemd-run", "--unit=infdeploy-stranger", "standin-engine", "--port", "9000"]
+    hook = ["ssh", "-F", str(lab.ssh_config), "deploy@gpu1", "sudo", *squat]
+    project.playbook(service_of("compose", lab, env={"VERSION": "2"}, port=9000, hooks={"before_stop": hook}))
+    with project.start("up") as cut_short:
+        read_until(cut_short.stderr, "stopping")
+        stack = "/var/lib/infdeploy/replicas/infdeploy-chat-0/compose.yaml"
+        wait_until(lambda: "9000" in host.run("cat", stack).stdout, "the stop to end")
+        assert versions(host, 1) == [None]
+        host.power_cut()
+        cut_short.kill()
+    wait_until(lambda: versions(host, 1) == ["1"], "the old release to return by itself")
+    assert project.report("history").json["history"][-1]["outcome"] == "interrupted"
+
+    project.playbook(service_of("compose", lab, env={"VERSION": "2"}))
+    project.run("up")
+    assert versions(host, 1) == ["2"]
+
+
+@pytest.fixture
+def small_disk(project, hosts):
+    hosts[0].run("sh", "-ec", "mkdir -p /mnt/small; mount -t tmpfs -o size=8m tmpfs /mnt/small")
+    project.inventory(hosts[:1], infdeploy_root="/mnt/small")
+    yield lambda: hosts[0].run("sh", "-c", "cat /dev/zero >>/mnt/small/filler", check=False)
+    hosts[0].run("umount", "--lazy", "/mnt/small")
+
+
+def test_a_full_disk_leaves_the_old_release_serving(project, lab, hosts, small_disk):
+    host, secret = hosts[0], {"api_key": {"command": ["echo", "k3y-0123456789"]}}
+    project.playbook(service_of("systemd", lab, env={"VERSION": "1"}, **secret))
+    project.run("up")
+
+    # It fills up while a release loads that will crash, so the way back has no room either.
+    doomed = {"VERSION": "2", "STANDIN_LOAD_SECONDS": "2", "STANDIN_FAULT": "crash"}
+    project.playbook(service_of("systemd", lab, env=doomed, **secret))
+    with project.start("up") as failing:
+        read_until(failing.stderr, "starting")
+        small_disk()
+        assert "rolled back" in failing.communicate(timeout=60)[0]
+    assert versions(host, 1) == ["1"]
+
+    small_disk()
+    project.playbook(service_of("systemd", lab, env={"VERSION": "3"}, **secret))
+    assert project.report("up", status=1).codes == ["disk-full"]
+    assert versions(host, 1) == ["1"]
+    host.run("rm", "/mnt/small/filler")
+    project.run("up")
+    assert versions(host, 1) == ["3"]

@@ -1,0 +1,60 @@
+#!/usr/bin/env python3
+"""Streams chat completions without a pause until standard input closes, and prints what became of them as JSON.
+
+Usage: load.py HOST PORT CLIENTS EXPECTED. The key, if any, is read from the file $KEY_FILE for every request.
+A request is lost unless it is answered 200, ends with [DONE], and its text holds EXPECTED. None is sent again.
+"""
+
+import http.client
+import json
+import os
+import select
+import sys
+import threading
+import time
+from pathlib import Path
+
+LONGEST_RUN_SECONDS = 500
+QUESTION = {"messages": [{"role": "user", "content": "What is the capital of France?"}], "temperature": 0}
+
+
+def request(host, port, expected):
+    headers = {"Content-Type": "application/json"}
+    if "KEY_FILE" in os.environ:
+        headers["Authorization"] = "Bearer " + Path(os.environ["KEY_FILE"]).read_text()
+    connection = http.client.HTTPConnection(host, port, timeout=60)
+    try:
+        body = json.dumps({**QUESTION, "max_tokens": 10, "stream": True})
+        connection.request("POST", "/v1/chat/completions", body, headers)
+        response = connection.getresponse()
+        text = response.read().decode()
+    except (OSError, http.client.HTTPException) as error:
+        return repr(error)
+    finally:
+        connection.close()
+    is_whole = response.status == 200 and "data: [DONE]" in text and expected in text
+    return None if is_whole else f"{response.status}: {text[-200:]}"
+
+
+def main():
+    host, port, clients, expected = sys.argv[1:]
+    outcomes, stop = [], threading.Event()
+
+    def client():
+        while not stop.is_set():
+            outcomes.append(request(host, int(port), expected))
+            if outcomes[-1]:
+                time.sleep(0.1)
+
+    threads = [threading.Thread(target=client) for _ in range(int(clients))]
+    for thread in threads:
+        thread.start()
+    select.select([sys.stdin], [], [], LONGEST_RUN_SECONDS)
+    stop.set()
+    for thread in threads:
+        thread.join()
+    print(json.dumps({"completed": outcomes.count(None), "lost": list(filter(None, outcomes))}))
+
+
+if __name__ == "__main__":
+    main()
