@@ -11,6 +11,7 @@ import pytest
 from infdeploy.hostside.calls import HostError
 from infdeploy.hostside.image_names import split_repository
 from infdeploy.hostside.registry import Registry
+from tests.support import free_port
 
 STORED = {}
 
@@ -82,3 +83,12 @@ def test_a_wrong_login_is_a_refusal_and_plain_http_needs_dockers_word(repository
 )
 def test_names_split_as_docker_splits_them(name, parts):
     assert split_repository(name) == parts
+
+
+def test_a_proxy_is_used_unless_the_registry_is_excepted(repository, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    login, dead = {"username": "me", "password": "word"}, {"http": f"http://127.0.0.1:{free_port()}"}
+    with pytest.raises(HostError, match="refused"):
+        Registry(repository, login, True, dead).describe("1", "amd64")
+    assert Registry(repository, login, True, {**dead, "no": "127.0.0.1"}).describe("1", "amd64")["digest"] == INDEX

@@ -5,7 +5,7 @@ import json
 from tests.integration.hub_support import running_hub, safetensors
 from tests.integration.support import engine_pids, server, service_of
 from tests.lab.commands import wait_until
-from tests.support import service
+from tests.support import custom, service
 
 # An image of one empty layer, named $1, with $2 in its configuration.
 PUBLISH = """
@@ -106,6 +106,7 @@ def test_each_preflight_failure_leaves_the_running_server_alone(project, lab, ho
 
         refused("old-driver", image_with("cuda", config={"Env": ["NVIDIA_REQUIRE_CUDA=cuda>=99.0"]}))
         refused("wrong-architecture", image_with("foreign", architecture="s390x"))
+        refused("no-program", service_of("compose", lab, template=custom("standin-engin")))
         refused("unknown-image", service_of("compose", lab, image=lab.image("standin") + "0"))
 
         host.run("systemd-run", "--unit=infdeploy-stranger", "standin-engine", "--port", "9000")

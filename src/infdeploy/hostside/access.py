@@ -18,6 +18,7 @@ pairs = zip(sys.argv[4::2], sys.argv[5::2])
 print(next((number for number, (path, access) in enumerate(pairs) if not os.access(path, int(access))), -1))
 """
 _WEIGHT_FILES_TRIED = 200
+_NOT_THERE = 42
 
 
 def check(release: Json) -> None:
@@ -31,7 +32,9 @@ def check(release: Json) -> None:
         )
         paths = [model, *(os.path.join(model, name) for name in inside if not name.startswith("."))]
         wanted += [(path, os.R_OK, "read") for path in paths if os.path.exists(path)]
-    if not release["image"]:
+    if release["image"]:
+        _check_image_has(program, release)
+    else:
         if not os.path.isfile(program):
             fix = "add the package that provides it to `install.pip`" if release["install"] else "correct `executable`"
             raise HostError("no-program", f"there is no program {program}", fix)
@@ -41,6 +44,15 @@ def check(release: Json) -> None:
         path, _, verb = wanted[denied]
         fix = "give it access to that path and the folders above it, or change `user`"
         raise HostError("no-access", f'the account "{account or "root"}" cannot {verb} {path}', fix)
+
+
+def _check_image_has(program: str, release: Json) -> None:
+    """Only where the image alone decides, and has a shell to ask."""
+    if "/" in program or "PATH" in release["env"] or release["host_volumes"]:
+        return
+    container = ["docker", "run", "--rm", "--network=none", "--log-driver=none", "--entrypoint=sh", release["image"]]
+    if commands.run([*container, "-c", f'command -v "$0" || exit {_NOT_THERE}', program], 300)[0] == _NOT_THERE:
+        raise HostError("no-program", f"the image has no {program} on its PATH", "correct the command, or the image")
 
 
 def _first_denied(account: str, wanted: list[tuple[str, int]]) -> int:

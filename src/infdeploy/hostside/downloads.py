@@ -17,6 +17,7 @@ from . import disk
 from .calls import HostError
 
 UNREACHABLE = "no-route"
+PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _ATTEMPTS_WITHOUT_PROGRESS = 4
 _CHUNK = 1 << 20
 
@@ -75,7 +76,7 @@ class Blob(NamedTuple):
 
 class Client:
     def __init__(self, proxies: Mapping[str, str] | None = None, context: Any = None) -> None:
-        handlers = [urllib.request.ProxyHandler({**urllib.request.getproxies(), **(proxies or {})}), _Redirects()]
+        handlers = [_Proxies({**urllib.request.getproxies(), **(proxies or {})}), _Redirects()]
         self._opener = urllib.request.build_opener(*handlers, urllib.request.HTTPSHandler(context=context))
 
     @contextlib.contextmanager
@@ -133,6 +134,18 @@ class Client:
             for chunk in iter(lambda: response.read1(min(_CHUNK, size - stream.tell())), b""):
                 stream.write(chunk)
                 advance(len(chunk))
+
+
+class _Proxies(urllib.request.ProxyHandler):
+    """urllib takes exceptions only from this process's own environment."""
+
+    def __init__(self, proxies: dict[str, str]) -> None:
+        super().__init__(proxies)
+        self._all = proxies
+
+    def proxy_open(self, req: Any, proxy: Any, type: Any) -> Any:
+        is_excepted = urllib.request.proxy_bypass_environment(req.host, self._all)  # type: ignore[attr-defined]
+        return None if is_excepted else super().proxy_open(req, proxy, type)
 
 
 class _Redirects(urllib.request.HTTPRedirectHandler):

@@ -12,9 +12,9 @@ from typing import Mapping
 
 from . import commands, disk
 from .calls import Call, HostError, Json
+from .downloads import PROXY_VARIABLES
 
 _INSTALL_TIMEOUT = 4 * 3600
-_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
 
 def ensure(call: Call, folder: str, install: Json, variables: Mapping[str, str]) -> None:
@@ -28,7 +28,11 @@ def ensure(call: Call, folder: str, install: Json, variables: Mapping[str, str])
         status, output = commands.run(
             [*pip, "install", "--progress-bar=off", *_index_options(install), "--", *install["pip"]],
             _INSTALL_TIMEOUT,
-            {name: value for name, value in variables.items() if name.startswith("PIP_") or name.upper() in _PROXIES},
+            {
+                name: value
+                for name, value in variables.items()
+                if name.startswith("PIP_") or name.upper() in PROXY_VARIABLES
+            },
             lambda lines: call.progress("installing", lines[-1].strip()[:200]),
             call.operator_gone,
         )

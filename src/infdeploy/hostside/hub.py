@@ -6,10 +6,10 @@ import contextlib
 import json
 import re
 from typing import Any, Callable, Iterator, Mapping
-from urllib.parse import quote, urljoin
+from urllib.parse import quote, urlsplit
 
 from .calls import HostError, Json
-from .downloads import UNREACHABLE, Blob, Client, Refused
+from .downloads import PROXY_VARIABLES, UNREACHABLE, Blob, Client, Refused
 
 _DEFAULT_ENDPOINT = "https://huggingface.co"
 _MOST_PAGES = 200
@@ -24,7 +24,7 @@ class Hub:
 
     @classmethod
     def from_environment(cls, env: Mapping[str, str]) -> Hub:
-        proxies = {name[:-6].lower(): env[name] for name in env if name.upper() in ("HTTP_PROXY", "HTTPS_PROXY")}
+        proxies = {name[:-6].lower(): env[name] for name in env if name.upper() in PROXY_VARIABLES}
         token = env.get("HF_TOKEN") or env.get("HUGGING_FACE_HUB_TOKEN")
         return cls(env.get("HF_ENDPOINT") or _DEFAULT_ENDPOINT, token, proxies)
 
@@ -42,7 +42,7 @@ class Hub:
         files = []
         with self._explained(repo):
             for _ in range(_MOST_PAGES):
-                if url and url.startswith(self.endpoint):
+                if url:
                     entries, url = self._json(url)
                     files += [_file(entry) for entry in entries if entry["type"] == "file"]
         return {"commit": commit, "files": files}
@@ -61,13 +61,13 @@ class Hub:
         return f"{self.endpoint}/{repo}/resolve/{commit}/{quote(path)}"
 
     def _json(self, url: str) -> tuple[Any, str | None]:
-        """The answer, and the address of its next page."""
+        """The answer, and its next page. A mirror may link to the hub behind it, so only the query is taken."""
         with self._client.open(url, self._headers) as response:
             body, following = (
                 response.read(64 << 20),
                 re.search(r'<([^>]+)>;\s*rel="next"', response.headers["Link"] or ""),
             )
-        return json.loads(body), urljoin(url, following[1]) if following else None
+        return json.loads(body), f"{url.partition('?')[0]}?{urlsplit(following[1]).query}" if following else None
 
     @contextlib.contextmanager
     def _explained(self, repo: str) -> Iterator[None]:

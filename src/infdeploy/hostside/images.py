@@ -19,13 +19,14 @@ from .registry import Registry
 from .store import Store
 
 _LOAD_TIMEOUT = 4 * 3600
+_PROXY_KEYS = {"http": "HttpProxy", "https": "HttpsProxy", "no": "NoProxy"}
 
 
 def describe_image(
     call: Call, store: Store, repository: str, reference: str, architecture: str, auth: Json | None
 ) -> Json:
     info = docker.info()
-    proxies = {scheme: info[key] for scheme, key in (("http", "HttpProxy"), ("https", "HttpsProxy")) if info.get(key)}
+    proxies = {scheme: info[key] for scheme, key in _PROXY_KEYS.items() if info.get(key)}
     server = split_repository(repository)[0]
     registry = Registry(repository, auth or docker.stored_login(server), is_insecure(call, store, repository), proxies)
     return registry.describe(reference, architecture)

@@ -10,7 +10,7 @@ from typing import Any
 from infdeploy.engines.images import split_image
 from infdeploy.hostside import models
 from infdeploy.hostside.calls import HostError
-from infdeploy.hostside.downloads import UNREACHABLE
+from infdeploy.hostside.downloads import PROXY_VARIABLES, UNREACHABLE
 from infdeploy.hostside.hub import Hub
 from infdeploy.hostside.registry import Registry
 from infdeploy.operations.session import Session
@@ -21,7 +21,7 @@ from infdeploy.project.secrets import SecretSource
 from infdeploy.sizing.engines import rules_for
 from infdeploy.ssh.errors import HostFailure
 
-_HUB_VARIABLES = ("HF_ENDPOINT", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_HUB_OFFLINE", "HTTP_PROXY", "HTTPS_PROXY")
+_HUB_VARIABLES = ("HF_ENDPOINT", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 
 
 class Upstream:
@@ -45,7 +45,7 @@ class Upstream:
     def hub_env(self, service: Service, host: str | None = None) -> dict[str, str]:
         """For a host; without one, for this machine, which has its own proxies and is not the one kept offline."""
         given = {**service.env, **{name: self._secrets.get(source, "") for name, source in service.secrets.items()}}
-        wanted = _HUB_VARIABLES if host else _HUB_VARIABLES[:3]
+        wanted = (*_HUB_VARIABLES, "HF_HUB_OFFLINE", *PROXY_VARIABLES) if host else _HUB_VARIABLES
         env = {name: value for name, value in given.items() if name.upper() in wanted and value}
         return {**env, "HF_HOME": self._cache(host, service)} if host else env
 
