@@ -8,6 +8,15 @@ import pytest
 import infdeploy
 from tests.support import local_service, service
 
+FABFILE = """
+from fabric import task
+from infdeploy.tasks import *
+
+@task
+def release(context):
+    up(context, "prod.yml", extra_vars=["greeting=hi"], forks=2)
+"""
+
 
 def test_the_api_deploys_and_reports(local):
     local.playbook(local_service(env={"GREETING": "{{ greeting }}"}))
@@ -26,7 +35,7 @@ def test_the_api_deploys_and_reports(local):
 
 def test_a_fabfile_imports_the_tasks(local):
     local.playbook(local_service(env={"GREETING": "{{ greeting }}"}))
-    local.write("fabfile.py", "from infdeploy.tasks import *\n")
+    local.write("fabfile.py", FABFILE)
 
     def fab(task, *options):
         return local.execute(["fab", task, "--inventory", "prod.yml", *options])
@@ -34,6 +43,8 @@ def test_a_fabfile_imports_the_tasks(local):
     assert fab("up").status == 2
     assert fab("plan", "--exit-code", "--extra-vars", "greeting=hi").status == 3
     assert "1 created" in fab("up", "--extra-vars", "greeting=hi", "--service", "chat").stdout
+    assert "1 unchanged" in local.execute(["fab", "release"]).stdout
+    assert "vllm serve" in local.execute(["fab", "command", "--template", "qwen3-8b-vllm.json"]).stdout
     assert "1 removed" in fab("down", "--yes", "--extra-vars", "greeting=hi").stdout
 
 

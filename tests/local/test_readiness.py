@@ -65,7 +65,7 @@ def test_another_process_on_the_port_does_not_count(local):
                 assert get(chat["port"])["requests"] == []
             finally:
                 stranger.kill()
-    assert "does not own port" in findings[-1]["message"]
+    assert "not listening on port" in findings[-1]["message"]
 
 
 def test_new_checks_are_run_without_a_restart(local):

@@ -41,7 +41,7 @@ class Readiness:
     def _attempt(self) -> Json:
         status = self._same_process()
         if not self._runner.owns_port(status):
-            raise NotYet(f"it does not own port {self._runner.release['port']}")
+            raise NotYet(f"it is not listening on port {self._runner.release['port']}")
         self._require_health()
         try:
             proof = self._exercise()

@@ -13,12 +13,12 @@ from infdeploy.planning.release import Release
 
 _FLAG = re.compile(r"--?[A-Za-z]")
 # These follow from changes that are named anyway.
-_DERIVED = ("PORT", "HOST", "PATH", "CUDA_VISIBLE_DEVICES", "host", "port")
+_DERIVED = ("PORT", "HOST", "PATH", "USER", "CUDA_VISIBLE_DEVICES", "host", "port")
 
 
 def describe(old: Release, new: Release) -> list[str]:
     changes = [*_differences(_summary(old), _summary(new)), *_differences(_flags(old.argv), _flags(new.argv))]
-    changes += _differences(old.env, new.env)
+    changes += _differences(_own_env(old), _own_env(new))
     changes += _differences(flat_settings(old.config or ""), flat_settings(new.config or ""))
     if old.bundle != new.bundle:
         changes.append("shipped files changed")
@@ -81,6 +81,11 @@ def _summary(release: Release) -> dict[str, str]:
         "api_key": release.api_key and "required",
     }
     return {key: str(value) for key, value in values.items() if value}
+
+
+def _own_env(release: Release) -> dict[str, str]:
+    """Less the caches' paths, which follow from the account."""
+    return {name: value for name, value in release.env.items() if not value.startswith(release.home)}
 
 
 def _flags(argv: Sequence[str]) -> dict[str, str]:
