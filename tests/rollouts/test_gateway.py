@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests.formats.support import card
 from tests.integration.support import engine_pids
 from tests.lab.commands import wait_until
 from tests.rollouts.support import PORT, losing_nothing, members, release, status, versions
@@ -137,3 +138,17 @@ def test_ports_are_claimed_and_a_renamed_service_takes_its_gateway_over(project,
     project.playbook(service("renamed"), neighbour)
     project.run("up")
     assert [status(lab, host, "/health", port=port) for port in (PORT, 8082)] == [0, 200]
+
+
+def test_a_cards_limit_queues_requests_and_maintenance_drains(project, lab, hosts):
+    template = card(framework="vllm", model="/opt/models", hardware="nvidia-h100", capacity={"max_concurrent": 1})
+    project.inventory(hosts[:2])
+    project.playbook(release(1, template=template, executable="standin-engine", env={"STANDIN_TOKEN_SECONDS": "0.02"}))
+    project.run("up")
+    project.inventory({"gpu1": None, "gpu2": {"infdeploy_state": "maintenance"}})
+    metrics = f"http://{hosts[0].address}:8000/metrics"
+    with losing_nothing(lab, hosts[0], clients=4):
+        project.run("up")
+        gauges = lab.run(["curl", "-s", "--max-time", "20", *[metrics] * 20]).stdout.splitlines()
+    assert max(line.split()[-1] for line in gauges if line.startswith("vllm:num_requests_running")) == "1.0"
+    assert (members(hosts[0]), engine_pids(hosts[1])) == ({"gpu1-0": "UP"}, [])

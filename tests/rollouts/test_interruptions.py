@@ -11,24 +11,31 @@ from tests.rollouts.support import losing_nothing, members, release, versions
 from tests.support import read_until
 
 SEED = 20261225
-# Runs `up`, prints each step as it begins, and signals itself at the one named. Only Ctrl-C unwinds.
+# Runs `up` and prints each step as it begins. At the one named it ends: by Ctrl-C, by kill -9, or by kill -9 of its
+# process on the host as well, which leaves the switch half done.
 INTERRUPTED_UP = """
-import os, sys, infdeploy
+import os, signal, subprocess, sys, infdeploy
+step, ending, ssh_config = sys.argv[1:]
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def on_event(event):
-    step = f"{event.subject}: {event.phase}"
-    print(step, flush=True)
-    if step == sys.argv[1]:
-        os.kill(os.getpid(), int(sys.argv[2]))
+    print(now := f"{event.subject}: {event.phase}", flush=True)
+    if now == step:
+        if ending == "both":
+            kill = "kill -9 $(sed 's/.*process //; s/ .*//' /var/lib/infdeploy/lock)"
+            subprocess.run(["ssh", "-F", ssh_config, "root@gpu1", kill], check=True, timeout=60)
+        os.kill(os.getpid(), signal.SIGINT if ending == "ctrl-c" else signal.SIGKILL)
 
-infdeploy.up(infdeploy.Fleet("prod.yml", wait=60), on_event=on_event)
+sys.exit(not infdeploy.up(infdeploy.Fleet("prod.yml", wait=60), on_event=on_event).ok)
 """
 
 
-def test_up_converges_wherever_the_operator_dies(project, lab, hosts):
-    def up(version, step="", signal=0):
-        project.playbook(release(version, {"timeout": 600 + version}, replicas=2, readiness={"task": "completion"}))
-        return project.execute([sys.executable, "-c", INTERRUPTED_UP, step, str(signal)])
+def test_up_converges_wherever_it_is_interrupted(project, lab, hosts):
+    quick = {"STANDIN_TOKEN_SECONDS": "0.001"}
+
+    def up(version, step="", ending=""):
+        project.playbook(release(version, {"timeout": 600 + version}, replicas=2, env=quick))
+        return project.execute([sys.executable, "-c", INTERRUPTED_UP, step, ending, lab.ssh_config])
 
     host, chance = hosts[0], random.Random(SEED)
     up(0)
@@ -40,10 +47,10 @@ def test_up_converges_wherever_the_operator_dies(project, lab, hosts):
     assert len(kinds) >= 12, steps
     with losing_nothing(lab, host, clients=1):
         for version, step in enumerate(kinds.values(), start=2):
-            assert up(version, step, chance.choice([9, 2])).status != 0, step
+            assert up(version, step, chance.choice(["ctrl-c", "kill", "both"])).status < 0, step
             # The operator goes on, or thinks better of it.
             wanted = chance.choice([version, version - 1])
-            assert up(wanted).status == 0, step
+            assert (again := up(wanted)).status == 0, step + again.output
             assert versions(host, 2) == [str(wanted)] * 2, step
             assert members(host) == {"gpu1-0": "UP", "gpu1-1": "UP"}, step
     project.run("plan", "--exit-code")

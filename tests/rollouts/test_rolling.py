@@ -6,7 +6,7 @@ import pytest
 
 from tests.integration.support import engine_pids
 from tests.integration.test_main_job import LLAMA
-from tests.rollouts.support import losing_nothing, members, release, versions
+from tests.rollouts.support import PORT, losing_nothing, members, release, versions
 from tests.support import read_until, service
 
 CHECKS = [{"prompt": "What is the capital of France?", "expect": "Paris"}]
@@ -133,3 +133,19 @@ def test_a_second_operator_may_wait(project, hosts):
         assert first.wait(60) == 0
     assert "waiting: this host is being changed by" in second.stderr
     assert second.column("action") == ["none"]
+
+
+def test_the_last_replica_stays_if_the_others_die_meanwhile(project, lab, hosts):
+    project.playbook(release(1, replicas=2))
+    project.run("up")
+    stop = f"ssh -F {lab.ssh_config} root@gpu1 systemctl stop infdeploy-chat-0"
+    # Two requests, so that the gateway has tried the dead replica.
+    ask = f"curl -s --max-time 20 http://{hosts[0].address}:{PORT}/v1/models"
+    hooks = {"after_ready": f"{stop} && {ask} && {ask}"}
+    project.playbook(release(2, replicas=2, hooks=hooks, rollout={"on_failure": "halt"}))
+    assert project.report("up", status=1).codes == ["last-healthy"]
+    assert versions(hosts[0], 2) == [None, "1"]
+    project.playbook(release(2, replicas=2))
+    assert project.report("plan").column("batch") == [1, 2]
+    with losing_nothing(lab, hosts[0]):
+        project.run("up")

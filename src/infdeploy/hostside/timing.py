@@ -34,17 +34,18 @@ class Target(NamedTuple):
     api_key: str | None
     task: str
     model: str
+    sampling: Json
 
     @classmethod
     def of(cls, release: Json, probe: Json, api_key: str | None, model: str) -> Target:
         bind: str = release["bind"]
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bind, bind)
-        return cls((host, release["port"]), api_key, probe["task"], model)
+        return cls((host, release["port"]), api_key, probe["task"], model, probe["greedy_sampling"])
 
 
 def time_generation(target: Target, prompt: str, tokens: int, timeout: float) -> Sample | None:
     """None if nothing was generated. When time runs out, what has arrived by then counts."""
-    plain = {**request_body(target.task, target.model, prompt, tokens), "stream": True, "temperature": 0}
+    plain = {**request_body(target.task, target.model, prompt, tokens), **target.sampling, "stream": True}
     # Not every engine knows the fields that fix an answer's length and have it counted.
     for body in ({**plain, "ignore_eos": True, "stream_options": {"include_usage": True}}, plain):
         status, sample = _stream(target, body, timeout)
