@@ -40,7 +40,7 @@ def stage_gateway(
     call: Call, store: Store, release: Json, keys: list[str], pem: str | None, supervisor: Json | None
 ) -> Json:
     """Has this host's own HAProxy judge the configuration, while the one before it still serves."""
-    if not _can_bind(release["bind"]):
+    if not processes.can_bind(release["bind"]):
         fix = "set `gateway.bind` to one of the host's addresses, or to 0.0.0.0"
         raise HostError("bad-bind", f"{release['bind']} is not an address of this host", fix)
     gateway = Gateway(store, {"name": release["name"], "release": release, "keys": keys, "pem": pem, "members": {}})
@@ -234,15 +234,6 @@ def _own_address(name: str) -> str | None:
         ):
             is_loopback = ipaddress.ip_address(address.partition("%")[0]).is_loopback
             # Debian maps a host's own name to 127.0.1.1, which is of no use to others.
-            if (address == name or not is_loopback) and _can_bind(address):
+            if (address == name or not is_loopback) and processes.can_bind(address):
                 return address
     return None
-
-
-def _can_bind(address: str) -> bool:
-    try:
-        with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as trial:
-            trial.bind((address, 0))
-    except OSError:
-        return False
-    return True

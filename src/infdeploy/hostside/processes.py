@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ipaddress
 import os
+import socket
 import struct
 import time
 from typing import Iterable, NamedTuple
@@ -23,6 +24,15 @@ class Listener(NamedTuple):
 
 def addresses_clash(one: str, other: str) -> bool:
     return one == other or not {one, other}.isdisjoint({"0.0.0.0", "::"})
+
+
+def can_bind(address: str) -> bool:
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as trial:
+            trial.bind((address, 0))
+    except OSError:
+        return False
+    return True
 
 
 def listeners(as_seen_by: int | str = "self") -> list[Listener]:

@@ -8,10 +8,9 @@ import io
 import os
 import pwd
 import shutil
-import socket
 import zipfile
 
-from . import access, commands, disk
+from . import access, commands, disk, processes
 from .calls import Call, HostError, Json, exclusively
 from .layout import SERVICE_ACCOUNT, Layout
 from .secrets import Redactor
@@ -72,12 +71,9 @@ def supervisor_version(layout: Layout) -> str | None:
 
 
 def _check_address(address: str) -> None:
-    try:
-        with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as trial:
-            trial.bind((address, 0))
-    except OSError:
+    if not processes.can_bind(address):
         fix = "set `bind` to one of the host's addresses, or to 0.0.0.0"
-        raise HostError("bad-bind", f"{address} is not an address of this host", fix) from None
+        raise HostError("bad-bind", f"{address} is not an address of this host", fix)
 
 
 def _prepare_folders(store: Store, release: Json) -> None:

@@ -11,7 +11,7 @@ from infdeploy.hostside.layout import Layout
 from infdeploy.planning.facts import HostFacts
 from infdeploy.planning.gateway_facts import GatewayRelease
 from infdeploy.planning.release import qualified
-from infdeploy.planning.role_files import RoleFiles
+from infdeploy.planning.role_files import RoleFiles, runtime_sources
 from infdeploy.project.model import Gateway, Host
 
 DEFAULT_IMAGE = "haproxy:3.2"
@@ -60,11 +60,7 @@ def render_gateway(
         "launcher": layout.launcher(name),
         "log_file": layout.program_log(name),
     }
-    sources = {
-        "systemd": {layout.unit(name): "unit.service.j2"},
-        "compose": {layout.stack(name): "compose.yaml.j2"},
-        "supervisor": {layout.launcher(name): "run.sh.j2", layout.program(name): "program.conf.j2"},
-    }[release.runtime]
+    sources = runtime_sources(layout, name, release.runtime)
     files = {path: roles.render(f"haproxy/{source}", context) for path, source in sources.items()}
     release = replace(release, config=roles.render("haproxy/haproxy.cfg.j2", context), files=files)
     return replace(release, id=hashlib.sha256(json.dumps(vars(release), sort_keys=True).encode()).hexdigest()[:12])

@@ -14,7 +14,7 @@ from infdeploy.planning.engine_config import render_config
 from infdeploy.planning.facts import DOCKER, NVIDIA_MODPROBE, HostFacts, program_query
 from infdeploy.planning.pins import Pins, with_revisions
 from infdeploy.planning.release import Release, qualified
-from infdeploy.planning.role_files import RoleFiles
+from infdeploy.planning.role_files import RoleFiles, runtime_sources
 from infdeploy.planning.seating import Seat
 from infdeploy.project.model import Host, Service
 
@@ -180,11 +180,7 @@ def _files(
         "launcher": layout.launcher(name),
         "log_file": layout.program_log(name),
     }
-    sources = {
-        "systemd": {layout.unit(name): "unit.service.j2"},
-        "compose": {layout.stack(name): "compose.yaml.j2"},
-        "supervisor": {layout.launcher(name): "run.sh.j2", layout.program(name): "program.conf.j2"},
-    }[release.runtime]
+    sources = runtime_sources(layout, name, release.runtime)
     return {path: roles.render(f"{release.runtime}/{source}", context) for path, source in sources.items()}
 
 

@@ -12,6 +12,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from infdeploy.findings import Origin, bad_input
 from infdeploy.hostside import escaping
+from infdeploy.hostside.layout import Layout
 from infdeploy.resources import data_folder
 
 _ESCAPERS: dict[str, Callable[[str], str]] = {
@@ -47,6 +48,15 @@ class RoleFiles:
             cause = error.message if isinstance(error, TemplateSyntaxError) else error
             fix = "correct the role's file, or delete it to use the built-in one"
             raise bad_input("bad-role-file", f"cannot render {name}: {cause}", fix, origin) from None
+
+
+def runtime_sources(layout: Layout, name: str, runtime: str) -> dict[str, str]:
+    """The files that a runtime needs on a host, each with the role's file that it is rendered from."""
+    return {
+        "systemd": {layout.unit(name): "unit.service.j2"},
+        "compose": {layout.stack(name): "compose.yaml.j2"},
+        "supervisor": {layout.launcher(name): "run.sh.j2", layout.program(name): "program.conf.j2"},
+    }[runtime]
 
 
 def _lines(words: Iterable[str], escaper: str) -> list[str]:
