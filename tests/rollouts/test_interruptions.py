@@ -31,10 +31,8 @@ sys.exit(not infdeploy.up(infdeploy.Fleet("prod.yml", wait=60), on_event=on_even
 
 
 def test_up_converges_wherever_it_is_interrupted(project, lab, hosts):
-    quick = {"STANDIN_TOKEN_SECONDS": "0.001"}
-
     def up(version, step="", ending=""):
-        project.playbook(release(version, {"timeout": 600 + version}, replicas=2, env=quick))
+        project.playbook(release(version, {"timeout": 600 + version}, replicas=2))
         return project.execute([sys.executable, "-c", INTERRUPTED_UP, step, ending, lab.ssh_config])
 
     host, chance = hosts[0], random.Random(SEED)
@@ -48,6 +46,7 @@ def test_up_converges_wherever_it_is_interrupted(project, lab, hosts):
     with losing_nothing(lab, host, clients=1):
         for version, step in enumerate(kinds.values(), start=2):
             assert up(version, step, chance.choice(["ctrl-c", "kill", "both"])).status < 0, step
+            print(step)
             # The operator goes on, or thinks better of it.
             wanted = chance.choice([version, version - 1])
             assert (again := up(wanted)).status == 0, step + again.output
