@@ -39,7 +39,7 @@ def test_a_replica_from_creation_to_removal(project, lab, hosts, kind):
     assert (engine_pids(host), host.run(*listing).stdout) == (pids, files)
 
     project.playbook(service_of(kind, lab, args={"max-len": 16384}, **keys))
-    planned = project.run("plan").stdout
+    planned = project.run("plan", "--diff").stdout
     assert "max-len 8192 → 16384" in planned
     assert any(line.strip().startswith("+") and "16384" in line for line in planned.splitlines())
     assert project.report("up").column("action") == ["update"]

@@ -25,12 +25,16 @@ class Stack(Runner):
 
     def halt(self) -> None:
         found = docker.container(self.name)
-        if not found or (found["Config"]["Labels"] or {}).get("com.docker.compose.project") != self.name:
-            self.stop()
-            return
+        labels = found["Config"]["Labels"] or {} if found and found["State"]["Status"] == "running" else {}
         # Only under this policy does Docker start a container at boot that was stopped by hand.
-        commands.must(["docker", "update", "--restart=always", self.name])
-        commands.must(["docker", "stop", self.name], STOP_TIMEOUT)
+        is_kept = (
+            labels.get("com.docker.compose.project") == self.name
+            and commands.run(["docker", "update", "--restart=always", self.name])[0] == 0
+            and commands.run(["docker", "stop", self.name], STOP_TIMEOUT)[0] == 0
+        )
+        # Docker refuses to update a container that keeps crashing, and such a one is not worth keeping.
+        if not is_kept:
+            self.stop()
 
     def stop(self) -> None:
         # By project name alone, so that a stack whose file was deleted or broken still stops.
