@@ -13,7 +13,7 @@ MISTRAL = ["params.json", "consolidated.safetensors", "model-00001-of-00001.safe
     ("paths", "load_format", "expected"),
     [
         (
-            ["config.json", "a.safetensors", "a.bin", "original/x.pth", "README.md"],
+            ["config.json", "a.safetensors", "pytorch_model.bin", "original/x.pth", "README.md"],
             None,
             ["config.json", "a.safetensors"],
         ),
@@ -22,6 +22,11 @@ MISTRAL = ["params.json", "consolidated.safetensors", "model-00001-of-00001.safe
             None,
             ["modeling.py", "pytorch_model.bin"],
         ),
+        (
+            ["a.safetensors", "sparse.pt", "2_Dense/pytorch_model.bin"],
+            None,
+            ["a.safetensors", "sparse.pt", "2_Dense/pytorch_model.bin"],
+        ),
         (MISTRAL, None, [MISTRAL[0], MISTRAL[2]]),
         (MISTRAL, "mistral", MISTRAL[:2]),
         (["tokenizer.model", "a.safetensors"], "dummy", ["tokenizer.model"]),
@@ -29,7 +34,9 @@ MISTRAL = ["params.json", "consolidated.safetensors", "model-00001-of-00001.safe
     ],
 )
 def test_one_copy_of_the_weights_is_needed(paths, load_format, expected):
-    assert [file["path"] for file in needed_files([{"path": path} for path in paths], load_format)] == expected
+    assert [
+        file["path"] for file in needed_files([{"path": path, "size": 1} for path in paths], load_format)
+    ] == expected
 
 
 def test_the_hubs_own_client_finds_a_staged_model(tmp_path):

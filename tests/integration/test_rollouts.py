@@ -85,6 +85,15 @@ def test_a_renamed_service_takes_over_and_gives_back_on_failure(project, hosts):
     assert hosts[0].testinfra.file("/var/lib/infdeploy/replicas").listdir() == ["infdeploy-renamed-0"]
 
 
+def test_a_replica_of_another_state_folder_is_not_taken_over(project, hosts):
+    project.playbook(version(1))
+    project.run("up")
+    project.playbook(version(2, port=9000))
+    assert project.report("up", "-e", "infdeploy_root=/var/lib/infdeploy/other", status=1).codes == ["name-taken"]
+    project.playbook(version(1))
+    assert project.report("plan").column("action") == ["none"]
+
+
 def test_newer_state_is_refused_and_left_alone(project, hosts):
     hosts[0].write("/var/lib/infdeploy/format.json", '{"format": 99}')
     project.playbook(service())

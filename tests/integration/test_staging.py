@@ -79,6 +79,11 @@ def test_a_pin_moves_only_when_asked_and_gc_spares_kept_releases(project, hosts,
     assert json.loads(lock.read_text()) == {"format": 1, "images": {}, "models": {"acme/chat": FIRST}}
 
     assert f"revision {FIRST} → {SECOND}" in project.run("plan", "--refresh").stdout
+    lock.rename(project.folder / "aside")
+    project.run("up", "--refresh", "--limit", "gpu1")
+    project.run("restart", "--limit", "gpu2")
+    assert project.report("plan").column("action") == ["none", "update"]
+    (project.folder / "aside").rename(lock)
     project.run("up", "--refresh")
     assert (revision(first), revision(second), json.loads(lock.read_text())["models"]) == (
         SECOND,
@@ -104,6 +109,23 @@ def test_a_pin_moves_only_when_asked_and_gc_spares_kept_releases(project, hosts,
     assert revision(first) == FIRST
     lock.write_text('{"format": 2}')
     assert project.report("plan", status=2).codes == ["lock-too-new"]
+
+
+def test_lost_weights_are_staged_again_and_a_lost_repository_does_no_harm(project, hosts, hub):
+    host = hosts[0]
+    hub.publish("acme/chat")
+    project.playbook(vllm(hub))
+    project.run("up")
+    pids = engine_pids(host)
+    host.run("rm", "-r", f"{CACHE}/models--acme--chat")
+    assert (project.report("restart", status=1).codes, engine_pids(host)) == (["not-staged"], pids)
+    project.run("up")
+    assert host.testinfra.file(f"{CACHE}/models--acme--chat/snapshots/{FIRST}/config.json").exists
+
+    shutil.rmtree(hub.folder / "acme")
+    host.run("systemctl", "stop", "infdeploy-chat-0")
+    assert "unknown-model" in project.report("up").warnings
+    assert revision(host) == FIRST
 
 
 def test_a_host_with_no_route_out_gets_real_weights_and_serves_them(project, lab, hosts, tmp_path):

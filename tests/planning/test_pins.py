@@ -27,6 +27,11 @@ def test_a_commit_goes_only_to_the_repository_that_has_it(offline, engine, args,
     assert [(word, words[at + 1]) for at, word in enumerate(words) if "revision" in word] == list(expected.items())
 
 
+def test_nothing_is_staged_where_the_engine_will_not_look(offline):
+    assert repositories(spec(offline, "vllm", env={"HF_HOME": "/data"})) == []
+    assert repositories(spec(offline, "vllm", args={"download-dir": "/data"})) == []
+
+
 def test_paths_and_shipped_files_are_no_repositories(offline):
     offline.write("playbooks/adapters/sql/adapter_config.json", "{}")
     args = {"lora-modules": ["a=adapters/sql", "b=/srv/b", "c=acme/c"]}

@@ -66,6 +66,37 @@ def test_an_unseen_host_keeps_its_share(pair):
     assert len(pair.plan(service(gpus=1, replicas=4))) == 2
 
 
+def test_an_unseen_host_is_no_reason_to_remove_a_replica(pair):
+    pair.up(service(gpus=1, replicas=3))
+    pair.project.inventory(dict.fromkeys(["gpu0", "gpu1", "gpu2"]))
+    assert actions(pair.plan(service(gpus=1, replicas=3))) == {}
+
+
+def test_a_host_that_stops_suiting_a_max_service_is_an_error(pair):
+    chat = service(template={**custom(), "gpu_types": ["h100"]}, replicas="max")
+    pair.up(chat)
+    pair.facts["gpu2"]["gpus"] = h100s(name=dict.fromkeys(range(8), "NVIDIA H200"))
+    pair.plan(chat)
+    assert "gpu2: 0 of 8 GPUs are free, GPU 0 (NVIDIA H200) is none of" in pair.errors[0].message
+
+
+def test_a_stopped_replica_leaves_a_gpu_that_someone_has_taken(fleet):
+    fleet.up(service(gpus=1))
+    fleet.facts["gpu1"]["gpus"] = h100s(users={0: ["python (process 7)"]}, free_mib={1: 6000})
+    assert actions(fleet.up(service(gpus=1))) == {}
+    replicas = fleet.replicas["gpu1"]
+    replicas["infdeploy-chat-0"] = replace(replicas["infdeploy-chat-0"], running=False)
+    fleet.up(service(gpus=1))
+    assert fleet.layout() == {"gpu1/chat-0": [2]}
+
+
+def test_shares_cannot_swap_in_one_run(fleet):
+    fleet.facts["gpu1"]["gpus"] = h100s(1)
+    fleet.up(service("a", gpu_share=0.45), service("b", gpu_share=0.45, port=9000))
+    fleet.plan(service("a", gpu_share=0.6), service("b", gpu_share=0.3, port=9000))
+    assert "shrink those" in fleet.errors[0].message
+
+
 def test_growing_replicas_take_the_gpus_of_the_last_ones(fleet):
     fleet.up(service(gpus=2, replicas="max"))
     steps = fleet.up(service(gpus=4, replicas="max"))
@@ -149,11 +180,11 @@ def test_a_broken_driver_moves_nothing_and_blocks_a_restart(pair):
     [
         ({"gpus": 4}, {"gpus": 8}, "it has 4 GPU(s)"),
         ({"gpu_size_gb": 80}, {"gpu_size_gb": 141}, "template is for 141 GB"),
-        # 200 GB are free in all, but the fullest card decides.
+        # 328 GB are free in all, but the fullest card decides.
         (
-            {"free_gpu_memory_gb": 120},
-            {"free_gpu_memory_gb": 140},
-            "GPU 3 has 31.5 GB free, and each has to bring 35.0",
+            {"free_gpu_memory_gb": 280},
+            {"free_gpu_memory_gb": 300},
+            "GPU 3 has 73.4 GB free, and each has to bring 75.0",
         ),
         ({"compute_capability": 9.0}, {"compute_capability": 10.0}, "compute capability 9.0"),
         ({"driver_version": "580.9"}, {"driver_version": "580.100"}, "driver is 580.65.06"),
@@ -166,7 +197,7 @@ def test_a_broken_driver_moves_nothing_and_blocks_a_restart(pair):
 )
 def test_each_requirement_of_a_template_is_honoured(fleet, met, unmet, reason):
     machine = Machine("amd64", cores=16, ram_mib=63500, free_disk_bytes=100 * 10**9)
-    gpus = h100s(4, free_mib={3: 30000})
+    gpus = h100s(4, free_mib={3: 70000})
     fleet.facts["gpu1"] = {"gpus": gpus, "machine": machine, "driver_version": "580.65.06", "cuda_version": "13.0"}
 
     def plan(requirements):

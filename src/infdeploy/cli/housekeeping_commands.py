@@ -36,7 +36,7 @@ def gc(
 
     def view(report: Report) -> None:
         for one in report.garbage or ():
-            write((f"{one.host}  ", "bold"), f"{one.bytes / 1e9:7.2f} GB  {one.kind} {one.name}")
+            write((f"{one.host}  ", "bold"), f"{one.bytes / 1e6:10,.1f} MB  {one.kind} {one.name}")
         if report.garbage is not None:
             total = sum(one.bytes for one in report.garbage) / 1e9
             write(f"{'Would delete' if dry_run else 'Deleted'} {len(report.garbage)} item(s), up to {total:.2f} GB.")

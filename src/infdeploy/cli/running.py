@@ -68,5 +68,5 @@ class Output:
         if os.environ.get("INFDEPLOY_DEBUG"):
             traceback.print_exception(error, file=sys.stderr)
         frame = traceback.extract_tb(error.__traceback__)[-1]
-        message = f"infdeploy hit a {type(error).__name__} in {os.path.basename(frame.filename)}:{frame.lineno}"
+        message = f"infdeploy hit a bug: {type(error).__name__} in {os.path.basename(frame.filename)}:{frame.lineno}"
         return (Finding("error", "internal", message, "please report this; INFDEPLOY_DEBUG=1 shows more"),), FAILED

@@ -91,7 +91,7 @@ def plan(report: Report, verbose: bool, with_diffs: bool) -> None:
     counts = Counter(one.action for one in _everything(report))
     write()
     changes = ", ".join(f"{counts[action]} to {action}" for action in ("create", "update", "remove") if counts[action])
-    write((f"{changes}." if changes else "Nothing to change." if report.ok else "There is no plan.", "bold"))
+    write((f"{changes}." if changes else "Nothing to change." if report.ok else "The errors above come first.", "bold"))
 
 
 def rollout(report: Report) -> None:

@@ -121,4 +121,6 @@ def _as_host_error(error: Exception) -> HostError:
         return HostError.from_os_error(error)
     # The error's own text is left out, as it could quote a secret.
     frames = [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in traceback.extract_tb(error.__traceback__)]
-    return HostError("internal", f"infdeploy hit a {type(error).__name__} on the host", "please report this", frames)
+    return HostError(
+        "internal", f"infdeploy hit a bug: {type(error).__name__} on the host", "please report this", frames
+    )

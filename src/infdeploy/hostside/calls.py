@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import os
 import threading
 from typing import Any, Callable, Dict, Sequence
 
@@ -24,6 +25,8 @@ class HostError(Exception):
 
     @classmethod
     def from_os_error(cls, error: OSError) -> HostError:
+        if isinstance(error, PermissionError) and os.geteuid() == 0:
+            return cls("permission-denied", str(error), "give that path the owner of the folder above it")
         if isinstance(error, PermissionError):
             return cls("permission-denied", str(error), "log in as an account that may, or set `ansible_become: true`")
         if error.errno in (errno.ENOSPC, errno.EDQUOT):

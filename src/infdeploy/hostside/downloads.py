@@ -17,6 +17,7 @@ from . import disk
 from .calls import HostError
 
 UNREACHABLE = "no-route"
+PASSING_TROUBLE = (429, 500, 502, 503, 504)
 PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _ATTEMPTS_WITHOUT_PROGRESS = 4
 _CHUNK = 1 << 20
@@ -112,7 +113,7 @@ class Client:
                     self._continue(url, headers, stream, blob.size, advance)
                     problem = HostError(UNREACHABLE, f"{urlsplit(url).hostname} ends its answer early", "run again")
                 except HostError as error:
-                    if error.code != UNREACHABLE and getattr(error, "status", 0) not in (429, 500, 502, 503, 504):
+                    if error.code != UNREACHABLE and getattr(error, "status", 0) not in PASSING_TROUBLE:
                         raise
                     problem = error
                 failures = 0 if stream.tell() > before else failures + 1

@@ -15,19 +15,19 @@ from .store import Store
 
 
 def models_in_use(call: Call, store: Store) -> list[list[str | None]]:
-    """Each one's cache, repository and commit. With no commit, the engine may have picked any."""
+    """Each one's repository and commit. With no commit, the engine may have picked any."""
     return [
-        [release["model_cache"], reference.partition("@")[0], commit]
+        [reference.partition("@")[0], commit]
         for release in _kept_releases(store)
         for reference, commit in (release.get("pins") or {}).get("models", {}).items()
     ]
 
 
-def collect(call: Call, store: Store, shared_use: Sequence[Sequence[str | None]], dry_run: bool) -> list[Json]:
-    """`shared_use` is the whole fleet's, as hosts may have one cache between them."""
+def collect(call: Call, store: Store, shared_use: Sequence[Sequence[str | None]] | None, dry_run: bool) -> list[Json]:
+    """`shared_use` is the whole fleet's, as hosts may have one cache between them. With None, no model goes."""
     releases = _kept_releases(store)
     return [
-        *_models(store, {tuple(use) for use in (*shared_use, *models_in_use(call, store))}, dry_run),
+        *(() if shared_use is None else _models(store, [*shared_use, *models_in_use(call, store)], dry_run)),
         *_images(store, {release["image"] for release in releases}, dry_run),
         *_folders(store, releases, dry_run),
     ]
@@ -41,12 +41,13 @@ def _kept_releases(store: Store) -> list[Json]:
     ]
 
 
-def _models(store: Store, used: set[tuple[str | None, ...]], dry_run: bool) -> Iterator[Json]:
-    entries = ledger.entries(store, "model")
+def _models(store: Store, uses: Sequence[Sequence[str | None]], dry_run: bool) -> Iterator[Json]:
+    # Whatever the cache: one folder may go by several paths, on this host and on others.
+    used, entries = {tuple(use) for use in uses}, ledger.entries(store, "model")
     unused = {
         path: model
         for path, model in entries.items()
-        if used.isdisjoint({(model["cache"], model["repo"], model["commit"]), (model["cache"], model["repo"], None)})
+        if used.isdisjoint({(model["repo"], model["commit"]), (model["repo"], None)})
     }
     fetched = {blob for model in entries.values() for blob in model["fetched"]}
     for path, model in unused.items():
@@ -120,7 +121,8 @@ def _images(store: Store, used: set[str | None], dry_run: bool) -> Iterator[Json
 
 
 def _folders(store: Store, releases: list[Json], dry_run: bool) -> Iterator[Json]:
-    used = {path for one in releases for path in (one["environment"], one["home"], store.bundle(one["bundle"] or ""))}
+    named = (path for one in releases for path in (one["environment"], one["home"], store.bundle(one["bundle"] or "")))
+    used = set(map(os.path.realpath, filter(None, named)))
     places = {
         "environment": store.environment(""),
         "files": store.bundle(""),
@@ -128,7 +130,9 @@ def _folders(store: Store, releases: list[Json], dry_run: bool) -> Iterator[Json
         "unfinished transfer": store.incoming,
     }
     for kind, place in places.items():
-        for path in sorted(set(glob.glob(f"{glob.escape(place.rstrip('/'))}/*")) - used):
+        for path in sorted(glob.glob(f"{glob.escape(place.rstrip('/'))}/*")):
+            if os.path.realpath(path) in used:
+                continue
             files = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names] or [path]
             yield {"kind": kind, "name": path, "bytes": sum(os.lstat(file).st_size for file in files)}
             if not dry_run:

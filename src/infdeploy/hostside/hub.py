@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+import time
 from typing import Any, Callable, Iterator, Mapping
 from urllib.parse import quote, urlsplit
 
 from .calls import HostError, Json
-from .downloads import PROXY_VARIABLES, UNREACHABLE, Blob, Client, Refused
+from .downloads import PASSING_TROUBLE, PROXY_VARIABLES, UNREACHABLE, Blob, Client, Refused
 
 _DEFAULT_ENDPOINT = "https://huggingface.co"
 _MOST_PAGES = 200
+_PAUSE_SECONDS = 3
 _HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
@@ -62,6 +64,15 @@ class Hub:
 
     def _json(self, url: str) -> tuple[Any, str | None]:
         """The answer, and its next page. A mirror may link to the hub behind it, so only the query is taken."""
+        try:
+            return self._page(url)
+        except Refused as error:
+            if error.status not in PASSING_TROUBLE:
+                raise
+        time.sleep(_PAUSE_SECONDS)
+        return self._page(url)
+
+    def _page(self, url: str) -> tuple[Any, str | None]:
         with self._client.open(url, self._headers) as response:
             body, following = (
                 response.read(64 << 20),

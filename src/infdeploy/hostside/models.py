@@ -49,16 +49,17 @@ def resolve_model(call: Call, store: Store, repo: str, revision: str, env: Json)
 
 
 def inspect_model(call: Call, store: Store, model: Json, env: Json) -> Json:
-    """One that was staged before needs no hub, though a token that no longer works is still reported."""
-    known = ledger.read(store, "model", _name(model))
+    """One that is all here needs no hub. That the hub refuses it now is passed on as `refusal`."""
+    known, refusal = ledger.read(store, "model", _name(model)), None
     if known is None:
         return inspect(hub_for(env), model)
     try:
         _check_access(hub_for(env), model, known["files"])
     except HostError as error:
-        if error.code != UNREACHABLE:
+        if error.code != UNREACHABLE and _snapshot(model).missing(known["files"]):
             raise
-    return {key: known[key] for key in ("files", "description")}
+        refusal = None if error.code == UNREACHABLE else error.to_json()
+    return {"files": known["files"], "description": known["description"], "refusal": refusal}
 
 
 def survey_models(

@@ -14,6 +14,7 @@ from .probe import Server
 from .runtimes import runner_for
 from .secrets import Secrets, fingerprint
 from .store import Store, probe_of
+from .weights import lost_models
 
 _HEALTH_TIMEOUT = 25
 _PORTS_PER_SERVICE = 256
@@ -66,6 +67,7 @@ def _replica(store: Store, state: Json, nonce: str) -> Json:
     seen.update(
         release=release,
         probe=probe,
+        lost_models=lost_models(release),
         secrets={name: fingerprint(nonce, secrets.values.get(name, "")) for name in names},
         edited=sorted(path for path, file in files.items() if not disk.is_intact(path, file)),
     )

@@ -99,7 +99,9 @@ class Replica:
             raise error from None
 
     def commit(self, release: Json, probe: Json, proof: Json, keep: int) -> None:
-        entry = {"id": release["id"], "probe": probe, "run": self._run["run"], "at": time.time()}
+        now = time.time()
+        first_at = next((kept["first_at"] for kept in self._state["releases"] if kept["id"] == release["id"]), now)
+        entry = {"id": release["id"], "probe": probe, "run": self._run["run"], "at": now, "first_at": first_at}
         others = [kept for kept in self._state["releases"] if kept["id"] != release["id"]]
         # The release before this one is always kept: the rest of the rollout may yet fail.
         releases = [*others, entry][-max(keep, 2) :]

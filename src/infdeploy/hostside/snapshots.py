@@ -13,6 +13,7 @@ from . import accounts, disk
 from .calls import HostError, Json
 from .downloads import Blob
 from .hub import Hub
+from .weights import repository_folder
 
 _FILES_AT_ONCE = 4
 
@@ -20,7 +21,7 @@ _FILES_AT_ONCE = 4
 class Snapshot:
     def __init__(self, hub_folder: str, repo: str, commit: str) -> None:
         self.repo, self.commit = repo, commit
-        self.folder = f"{hub_folder}/models--{repo.replace('/', '--')}"
+        self.folder = repository_folder(hub_folder, repo)
         self.path = f"{self.folder}/snapshots/{commit}"
 
     def as_owner(self) -> ContextManager[None]:
@@ -47,6 +48,7 @@ class Snapshot:
 
     def link(self, files: Sequence[Json]) -> None:
         with self.as_owner():
+            os.makedirs(self.path, exist_ok=True)
             for file in (file for file in files if not self._has(file)):
                 path = f"{self.path}/{file['path']}"
                 os.makedirs(os.path.dirname(path), exist_ok=True)

@@ -7,7 +7,7 @@ import os
 import shutil
 import time
 
-from . import disk, gpus, processes
+from . import disk, docker, gpus, processes
 from .calls import Call, HostError, Json
 from .probe import Server
 from .readiness import Readiness
@@ -16,6 +16,7 @@ from .runtimes import runner_for
 from .secrets import Secrets
 from .speed_gate import SpeedGate
 from .store import IDENTITY, Store, probe_of
+from .weights import lost_models
 
 _GENERATING = ("chat", "completion")
 
@@ -46,6 +47,7 @@ def switch(
     previous = store.release(name, previous_id) if previous_id else None
     was_running = previous is not None and runner_for(store, previous).status().running
     fallback = previous if was_running and previous_id != release["id"] else None
+    _check_it_can_start(store, state, release)
     store.add_release(release)
     replica.keep_hand_edits(release)
     replica.drain(probe["drain_timeout"] if drain is None else drain)
@@ -140,6 +142,19 @@ def mark_withdrawn(call: Call, store: Store, name: str, withdrawn: bool) -> Json
 def history(call: Call, store: Store) -> Json:
     kept = [store.release(state["name"], entry["id"]) for state in store.states() for entry in state["releases"]]
     return {"entries": store.history(), "kept": kept}
+
+
+def _check_it_can_start(store: Store, state: Json, release: Json) -> None:
+    """A restart or a rollback stages nothing, so what it needs has to be there still."""
+    name = release["name"]
+    if not store.installed(state) and runner_for(store, release).status().running:
+        message = f"{name} is running, and {store.root} has no record of it"
+        raise HostError("name-taken", message, "if infdeploy_root was changed, run `down` with the old one first")
+    lost = lost_models(release)
+    if release["image"] and not docker.image(release["image"]):
+        lost.append(release["image"])
+    if lost:
+        raise HostError("not-staged", f"the host no longer has {', '.join(lost)}", "stage it again with `infdeploy up`")
 
 
 def _take_down(call: Call, store: Store, state: Json, run: Json, drain: float | None) -> Json:

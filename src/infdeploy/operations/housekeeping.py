@@ -49,6 +49,10 @@ def gc(fleet: Fleet, *, dry_run: bool = False, on_event: OnEvent = ignore) -> Re
         if not session.observe(project.hosts, lock=not dry_run):
             return Report(tuple(findings), project.source)
         asked = in_parallel(lambda host: session.call(host, "", "models_in_use"), session.facts)
-        in_use = list({tuple(use) for uses in asked for use in uses})
+        unseen = [name for name in project.hosts if name not in session.facts]
+        in_use = None if unseen else list({tuple(use) for uses in asked for use in uses})
+        if unseen:
+            message = f"no weights are deleted, as {unseen[0]} may use them from a shared cache"
+            findings.warn("weights-kept", message, "run gc again when every host can be reached")
         found = in_parallel(collect, (host for host in session.facts if host in project.selected_hosts), fleet.forks)
         return Report(tuple(findings), project.source, garbage=tuple(one for of_host in found for one in of_host))

@@ -14,7 +14,7 @@ from infdeploy.operations.rollout import Rollout
 from infdeploy.operations.session import Session
 from infdeploy.planning.batches import warn_of_downtime
 from infdeploy.planning.gateways import GatewayStep, deployed_gateways
-from infdeploy.planning.plan import Action, Step
+from infdeploy.planning.plan import Action, Step, warn_of_orphans
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.loading import load_project
 from infdeploy.ssh.errors import HostFailure
@@ -93,6 +93,8 @@ def deployed_steps(session: Session, action: Action, reason: str = "asked for") 
         for replica in session.facts[host.name].replicas
         if project.selects(host.name, replica.service) and replica.is_ours(host, project)
     ]
+    for name in project.selected_hosts & session.facts.keys():
+        warn_of_orphans(project.hosts[name], session.facts[name], project, session.findings)
     if not steps and not session.gateways and session.facts:
         session.findings.warn("nothing-deployed", "the hosts have no such replica", "deploy with `infdeploy up`")
     return sorted(steps, key=lambda step: step.service)

@@ -86,7 +86,7 @@ class _Chooser:
         images = {service.image: self._image(host, service, own)} if service.image else {}
         models = {one.reference: self._model(host, service, one, own) for one in named}
         offline = own.offline
-        if self._refresh or models != own.models:
+        if (self._refresh and offline) or models != own.models:
             # An engine that may still have to fetch something is never told that it is offline.
             offline = (
                 bool(named) and all(models.values()) and not self._upstream.reaches_hub(host.name, service, named[0])

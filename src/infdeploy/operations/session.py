@@ -78,7 +78,8 @@ class Session:
         failed = [(host, failure) for host, failure in zip(hosts, failures, strict=True) if failure]
         # A host in maintenance may well be switched off.
         faults = [(host, failure) for host, failure in failed if not host.in_maintenance or failure.code == "locked"]
-        self.findings.extend(failure.at(host.name) for host, failure in faults)
+        for host, failure in faults:
+            self.findings.extend([replace(failure.at(host.name), fix=self._fix_for(failure))])
         return all(self.fleet.skip_unreachable and failure.code != "locked" for _, failure in faults)
 
     def glance_at(self, names: Iterable[str]) -> None:
@@ -103,6 +104,13 @@ class Session:
         for path in paths:
             message = f"{host}: a file of {name} had been changed by hand"
             self.findings.warn("hand-edit", message, f"a copy is kept there as {path}")
+
+    def _fix_for(self, failure: HostFailure) -> str:
+        if failure.code == "unreachable" and not self.fleet.skip_unreachable:
+            return f"{failure.fix}, or go on without it with --skip-unreachable"
+        if failure.code == "locked" and self.run["run"] in failure.message:
+            return "that is this run, so the inventory has this machine under two names; keep one"
+        return failure.fix
 
     def _with_gateway_partners(self, names: set[str]) -> list[Host]:
         """Replicas cannot take turns without their gateways, and a gateway has to know all its replicas."""

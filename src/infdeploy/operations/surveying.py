@@ -99,6 +99,11 @@ def _survey_models(session: Session, upstream: Upstream, supplies: Supplies) -> 
     supplies.models = [
         upstream.model(step.host, service, one, supplies.pins.models.get(one.reference)) for one in named
     ]
+    for refusal in filter(None, [model.pop("refusal", None) for model in supplies.models]):
+        # The weights are here. A bad token is still no reason to stop a server that works, nor to leave one down.
+        is_fatal = refusal["code"] == "gated-model" and step.was_serving and upstream.knows_secrets_of(service)
+        finding = HostFailure(**refusal).at(service.name)
+        session.findings.extend([finding if is_fatal else replace(finding, severity="warning")])
     paths = [*filter(None, [release.model_path]), *release.host_volumes]
     paths += map(facts.expand, service.template.requirements.paths if not service.volumes else ())
     is_sized = bool(release.gpus) and rules_for(service.engine.name) is not None

@@ -81,8 +81,9 @@ class Deployed:
     secret_fingerprints: Mapping[str, str] = field(default_factory=dict)
     probe: Mapping[str, Any] = field(default_factory=dict)
     model: str | None = None
-    # When its release was last switched to.
+    # When its release first ran. A restart does not make its pins the newest.
     since: float = 0
+    lost_models: Sequence[str] = ()
 
     @property
     def pins(self) -> Pins:
@@ -102,14 +103,14 @@ class Deployed:
             **{key: state[key] for key in ("name", "service", "namespace", "slot", "source")},
             **{
                 key: seen[key]
-                for key in ("running", "answering", "starts_at_boot", "edited", "overrides", "probe")
+                for key in ("running", "answering", "starts_at_boot", "edited", "overrides", "probe", "lost_models")
                 if key in seen
             },
             release=seen["release"] and Release.from_json(seen["release"]),
             unfinished=state["pending"] is not None,
             secret_fingerprints=seen.get("secrets", {}),
             model=state.get("model"),
-            since=max((entry["at"] for entry in state["releases"]), default=0),
+            since=next((entry["first_at"] for entry in state["releases"] if entry["id"] == state["current"]), 0),
         )
 
 

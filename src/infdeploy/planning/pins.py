@@ -57,6 +57,8 @@ class Repository:
 def repositories(service: Service) -> list[Repository]:
     """The model, then draft models, adapters, tokenizers and `prefetch`. Paths on the host are none of these."""
     engine, words = service.engine, service.command.words
+    if service.own_cache_setting:
+        return []
     found = []
     # An engine with a flag for hub models keeps them in a cache of its own.
     if not engine.hub_model_flag:

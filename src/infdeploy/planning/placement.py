@@ -32,12 +32,10 @@ class _ServicePlacement:
         matching = [host for host in project.hosts.values() if name in host.services and not host.absent]
         self.hosts = [placements[host.name] for host in matching if host.name in placements]
         self._replicas = matching[0].services[name].replicas if matching else None
-        if isinstance(self._replicas, int):
-            # A host that could not be seen is taken to hold its even share, which is not started a second time.
-            share, extra = divmod(self._replicas, len(matching))
-            self._replicas -= sum(
-                share + (at < extra) for at, host in enumerate(matching) if host.name not in placements
-            )
+        # A host that could not be seen is taken to hold its even share, which is not started a second time.
+        # That is only a guess, so nothing is removed on the strength of it.
+        share, extra = divmod(self._replicas, len(matching)) if isinstance(self._replicas, int) else (0, 0)
+        self._unseen = sum(share + (at < extra) for at, host in enumerate(matching) if host.name not in placements)
 
     def turn(self) -> int:
         return 0 if self._service(self.hosts[0]).named_gpus is not None else 2 if self._replicas == "max" else 1
@@ -64,7 +62,7 @@ class _ServicePlacement:
     def add_missing(self, findings: Findings) -> None:
         if isinstance(self._replicas, int):
             counts = [host.count(self._name) for host in self.hosts]
-            missing = self._replicas - sum(counts)
+            missing = self._replicas - self._unseen - sum(counts)
             full: set[int] = set()
             # Level by level, so that the emptiest hosts fill first.
             for level in itertools.count(min(counts)):
@@ -84,9 +82,9 @@ class _ServicePlacement:
             while (fills or not host.count(self._name)) and host.add(self._service(host)):
                 pass
         empty = [host for host in self.hosts if not host.count(self._name) and not host.host.in_maintenance]
-        # With max, a host that other services fill is as it should be, unless its GPUs are out of order.
+        # With max, a host that other services fill is as it should be, unless it is out of order or had replicas.
         if self._replicas == "max" and len(empty) < len(self.hosts):
-            empty = [host for host in empty if host.facts.gpu_problem]
+            empty = [host for host in empty if host.facts.gpu_problem or self._name in host.unseated.values()]
         self._report("a replica", empty, findings)
 
     def _service(self, host: HostPlacement) -> Service:

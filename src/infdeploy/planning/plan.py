@@ -15,7 +15,7 @@ from infdeploy.planning.release import Release
 from infdeploy.planning.rendering import render_release
 from infdeploy.planning.role_files import RoleFiles
 from infdeploy.planning.seating import WHOLE_GPU, HostPlacement, Seat
-from infdeploy.project.model import Project, Service
+from infdeploy.project.model import Host, Project, Service
 from infdeploy.project.secrets import SecretSource
 
 Action = Literal["create", "update", "remove", "none"]
@@ -80,7 +80,7 @@ def make_plan(
             if step.action in ("update", "remove") and step.old_release and step.old_release.runtime == "systemd":
                 preflight.warn_of_reload(host, placement.facts, findings)
             steps.append(step)
-        _warn_of_orphans(placement, project, planned, findings)
+        warn_of_orphans(host, placement.facts, project, findings)
     order = {name: index for index, name in enumerate(project.service_names)}
     return sorted(steps, key=lambda step: (order.get(step.service, len(order)), step.service))
 
@@ -97,6 +97,7 @@ def _host_steps(placement: HostPlacement, roles: RoleFiles, fingerprints: Mappin
         yield Step(host.name, seat.service.name, seat.slot, seat.name, action, seat.service, release, existing, reasons)
     for replica in placement.leaving.values():
         reason = "the host is marked absent" if host.absent else "the files no longer ask for it"
+        reason = "it no longer has GPUs that suit it here" if replica.name in placement.unseated else reason
         yield Step.for_deployed(host.name, replica, "remove", reason)
     for service in host.services if host.in_maintenance else ():
         for replica in placement.deployed(service):
@@ -113,6 +114,8 @@ def _reasons(
         stored = deployed.secret_fingerprints.get(name)
         if stored and fingerprints.get(source, stored) != stored:
             yield f"the secret {name.lstrip('.')} changed"
+    if deployed.lost_models:
+        yield f"{', '.join(deployed.lost_models)} is gone from the model cache"
     if deployed.unfinished:
         yield "its last switch was cut short"
     elif not deployed.running:
@@ -185,16 +188,9 @@ def _warn_of_surprises(step: Step, findings: Findings) -> None:
         findings.warn("drop-in", message, "delete it, and put its settings in the service or in roles/systemd")
 
 
-def _warn_of_orphans(
-    placement: HostPlacement, project: Project, planned: Mapping[str, Step], findings: Findings
-) -> None:
-    for replica in placement.facts.replicas:
-        is_ours = (replica.source, replica.namespace) == (project.source, placement.host.namespace)
-        if (
-            is_ours
-            and replica.release
-            and replica.name not in planned
-            and replica.service not in placement.host.services
-        ):
+def warn_of_orphans(host: Host, facts: HostFacts, project: Project, findings: Findings) -> None:
+    for replica in facts.replicas:
+        is_from_here = (replica.source, replica.namespace) == (project.source, host.namespace)
+        if is_from_here and replica.release and not replica.is_ours(host, project):
             message = f"{replica.service} is still deployed, and {project.source} no longer names it"
-            findings.warn("orphan", message, "remove it with `infdeploy up --prune`")
+            findings.warn("orphan", message, "remove it with --prune, on `up` or `down`")

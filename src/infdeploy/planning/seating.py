@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from infdeploy.planning.facts import Deployed, Gpu, HostFacts
@@ -14,6 +14,8 @@ from infdeploy.project.model import Host, Project, Service
 _UNKNOWN_GPUS = tuple(Gpu(index, is_assumed=True) for index in range(1024))
 # 0.1 + 0.2 + 0.7 is a little more than 1 in floating point.
 WHOLE_GPU = 1 + 1e-9
+# A desktop takes some memory, and is no reason to pass a GPU over.
+_FREE_WHEN_IDLE = 0.75
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,9 @@ class HostPlacement:
             for one in facts.replicas
             if one.is_ours(host, project) and (host.absent or one.service not in host.services)
         }
+        # Those that leave for want of GPUs, each with its service.
+        self.unseated: dict[str, str] = {}
+        self._running = {one.name for one in facts.replicas if one.running}
         # For each GPU, each replica's share of it: as the host has them now, and as they are seated.
         self._held: dict[int, dict[str, float]] = {}
         self.seated: dict[int, dict[str, float]] = {}
@@ -70,7 +75,7 @@ class HostPlacement:
             gpus = tuple(one.release.gpus) if is_blind else self._find_gpus(service, one)
             if gpus is None:
                 self.leaving[waiting[-1].name] = waiting[-1]
-                waiting.pop()
+                self.unseated[waiting.pop().name] = service.name
             else:
                 self._seat(service, waiting.pop(0).slot, gpus)
 
@@ -94,10 +99,16 @@ class HostPlacement:
             return f"it has no GPU {min(missing)}"
         unsuitable = {gpu.index: why for gpu in gpus if (why := self._unsuitable(gpu, service))}
         free = [gpu.index for gpu in self._available(service, None) if gpu in gpus]
+        if len(free) >= service.gpu_count and not service.template.requirements.nvlink:
+            return "other replicas hold that room until they have shrunk, so shrink those in a run of its own first"
         if len(free) >= service.gpu_count:
             return f"no {service.gpu_count} of its free GPUs are joined by NVLink"
         busy = [gpu for gpu in gpus if gpu.index not in free and gpu.index not in unsuitable]
-        users = [name for gpu in busy for name in self.seated.get(gpu.index) or self._held.get(gpu.index) or gpu.users]
+        users = [
+            name
+            for gpu in busy
+            for name in self._foreign_users(gpu) or self.seated.get(gpu.index) or self._held[gpu.index]
+        ]
         reasons = [f"{len(free)} of {len(gpus)} GPUs are free"]
         reasons += [f"GPU {index} {why}" for index, why in itertools.islice(unsuitable.items(), 1)]
         reasons += [f"in use by {', '.join(dict.fromkeys(users))}"] if users else []
@@ -132,10 +143,18 @@ class HostPlacement:
                 shares[name] = max(share, shares.get(name, 0))
         return sum(share for name, share in shares.items() if not existing or name != existing.name)
 
+    def _foreign_users(self, gpu: Gpu) -> Sequence[str]:
+        """Beside a running replica there is no telling, as its processes may be listed under other numbers."""
+        if not self._running.isdisjoint(self._held.get(gpu.index, ())):
+            return ()
+        # In a rented container, nvidia-smi may list no process at all.
+        is_filled = gpu.free_mib is not None and gpu.memory_mib and gpu.free_mib < gpu.memory_mib * _FREE_WHEN_IDLE
+        return gpu.users or (["a process that nvidia-smi does not list"] if is_filled else ())
+
     def _available(self, service: Service, existing: Deployed | None) -> list[Gpu]:
         def has_room(gpu: Gpu) -> bool:
             # Whoever names a GPU knows what else is on it.
-            is_foreign = gpu.users and gpu.index not in self._held and service.named_gpus is None
+            is_foreign = self._foreign_users(gpu) and service.named_gpus is None
             return not is_foreign and self._load(gpu.index, existing) + (service.gpu_share or 1) <= WHOLE_GPU
 
         gpus = self._gpus

@@ -153,6 +153,14 @@ class Service:
     # `bind` is a guess at the host's address, until the host has been asked.
     binds_own_address: bool = False
 
+    @property
+    def own_cache_setting(self) -> str | None:
+        """What sends the engine to look for weights elsewhere than where they would be staged."""
+        given = {*self.env, *self.command.words}
+        return next(
+            filter(given.__contains__, ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "--download-dir")), None
+        )
+
     def server_secrets(self) -> dict[str, SecretSource]:
         """What the server itself gets, by the names that hosts keep them under."""
         return {**self.secrets, **({API_KEY: self.api_key} if self.api_key else {})}

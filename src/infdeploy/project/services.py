@@ -210,6 +210,9 @@ def _check_keys_apply(keys: Table, service: Service, findings: Findings) -> None
             findings.warn("idle-gpus", message, "raise the parallelism, or `replicas`", service.origin_of("gpus"))
     if service.replicas == "max" and not service.gpu_count:
         refuse("replicas", "`replicas: max` fills GPUs, and this service uses none", "write a number, or set `gpus`")
+    if service.own_cache_setting:
+        message = f"with {service.own_cache_setting} set, weights are neither staged nor pinned"
+        findings.warn("own-cache", message, "set the host's infdeploy_model_cache instead", service.origin_of("env"))
     if service.gpu_share and not service.gpu_count:
         refuse("gpu_share", "`gpu_share` is a share of a GPU, and `gpus` gives none", "remove one of them")
     if service.gpu_count and "CUDA_VISIBLE_DEVICES" in service.env:

@@ -36,7 +36,6 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())
 class Connector:
     def __init__(self, accept_new_host_keys: bool) -> None:
         self._known_hosts = KnownHosts(accept_new_host_keys)
-        self._config = fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True)
         self._jumps: dict[Target, fabric.Connection | HostFailure] = {}
         self._jump_locks: defaultdict[Target, threading.Lock] = defaultdict(threading.Lock)
         self._handshakes: defaultdict[Any, threading.Semaphore] = defaultdict(
@@ -84,7 +83,8 @@ class Connector:
             "host",
             user=target.user,
             port=target.port,
-            config=self._config,
+            # One of its own, as Fabric's configuration is not safe to share between threads.
+            config=fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True),
             connect_timeout=target.connect_timeout,
             connect_kwargs={
                 "sock": stream,
@@ -173,5 +173,5 @@ class _Policy(paramiko.MissingHostKeyPolicy):
 
 
 def _unreachable(target: Target, problem: str) -> HostFailure:
-    fix = "check that the host is up, or go on without it with --skip-unreachable"
+    fix = "check that the host is up"
     return HostFailure("unreachable", f"cannot reach {target.hostname} port {target.port}: {problem}", fix)
