@@ -148,6 +148,8 @@ def test_a_cards_limit_queues_requests_and_maintenance_drains(project, lab, host
     project.inventory({"gpu1": None, "gpu2": {"infdeploy_state": "maintenance"}})
     with losing_nothing(lab, hosts[0], clients=4):
         project.run("up")
+        # Until the worker from before the reload has emptied its queue, each of the two has the limit to itself.
+        wait_until(lambda: hosts[0].run("pgrep", "-c", "haproxy").stdout.strip() == "2", "the earlier worker to end")
         gauges = hosts[0].run("curl", "-s", *["http://127.0.0.1:8000/metrics"] * 21).stdout.splitlines()
     running = sorted(float(line.split()[-1]) for line in gauges if line.startswith("vllm:num_requests_running"))
     # The engine counts a request for a moment after its last byte, so the median is what tells.

@@ -54,8 +54,11 @@ def _show(report: Report) -> None:
 
 
 def _describe(change: Change) -> str:
-    action = "gateway removed" if change.slot is None and change.action == "remove" else change.action
-    text = f"{change.service}: {'; '.join(change.reasons) if change.action == 'update' else action}"
+    what = "; ".join(change.reasons) if change.reasons and change.action in ("update", "gateway") else change.action
+    if change.slot is None:
+        text = f"{change.service} gateway: {'create' if what == 'gateway' else what}"
+    else:
+        text = f"{change.service}: {what}"
     if change.outcome != "done":
         text += f": {change.outcome.replace('_', ' ')}" + (f", as {change.cause}" if change.cause else "")
     return text
