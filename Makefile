@@ -18,7 +18,7 @@ demo-down: .venv/installed
 test: lint
 	$(BIN)/python -m tests.lab prepare
 	$(BIN)/python -m scripts.real_engines
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 
 # The commands against vLLM's and SGLang's own parsers. The first run installs those in ~/.cache.
 test-engines: .venv/installed-for-tests

@@ -123,7 +123,7 @@ def test_a_service_moves_between_runtimes(project, lab, hosts):
 def test_the_stack_is_set_up_for_an_engine(project, lab, hosts):
     host = hosts[0]
     host.write("/srv/data/note", "mounted")
-    template = {"engine": "vllm", "model": "/opt/models", "vllm": {"tensor_parallel_size": 4}}
+    template = {"engine": "vllm", "model": "/opt/models", "vllm": {"tensor_parallel_size": 3}}
     keys = {"template": template, "volumes": ["/srv/data:/data:ro"], "user": "deploy", "bind": host.address}
     project.playbook(service_of("compose", lab, **keys))
 
@@ -134,7 +134,7 @@ def test_the_stack_is_set_up_for_an_engine(project, lab, hosts):
     assert "Paris" in project.execute(["sh", "-c", report.column("curl")[0]]).stdout
     container = host.testinfra.docker("infdeploy-chat-0").inspect()
     settings = container["HostConfig"]
-    assert settings["DeviceRequests"][0]["DeviceIDs"] == ["0", "1", "2", "3"]
+    assert settings["DeviceRequests"][0]["DeviceIDs"] == ["0", "1", "2"]
     assert (settings["IpcMode"], settings["RestartPolicy"]["Name"]) == ("host", "unless-stopped")
     assert settings["LogConfig"]["Config"]["max-size"] == "50m"
     assert container["Config"]["User"].split(":")[0] == str(host.testinfra.user("deploy").uid)

@@ -44,6 +44,30 @@ def test_a_gateway_lives_and_goes_under_every_runtime(project, lab, hosts, kind)
     assert not host.run("pgrep", "haproxy", check=False).stdout
 
 
+def test_neither_a_rollback_nor_a_limit_leaves_a_gateway_with_nothing(project, lab, hosts):
+    edge, key = hosts[0], {"api_key": {"command": ["echo", NEW_KEY]}}
+    project.inventory(hosts)
+    project.playbook(service(hosts="gpu2"))
+    project.run("up")
+    project.playbook(release(1, hosts="gpu2"))
+    assert "empty-gateway" in project.report("up", "--limit", "gpu1").warnings
+    project.run("up")
+    assert project.report("rollback", status=1).codes == ["beyond-the-gateway"]
+
+    # The gateway misses the run that brings the key.
+    project.playbook(release(1, hosts="gpu2", **key))
+    project.inventory({"gpu1": {"ansible_port": 9}, "gpu2": None})
+    assert "gateway-skipped" in project.report("up", "--skip-unreachable", status=1).warnings
+    project.inventory(hosts)
+    project.run("up", "--limit", "gpu1")
+    assert status(lab, edge, *CHAT, *bearer(NEW_KEY)) == 200
+    assert project.report("rollback", status=1).codes == ["key-not-enforced"]
+
+    project.playbook(release(1, hosts="gpu3", **key))
+    project.run("up", "--limit", "gpu1")
+    assert status(lab, edge, *CHAT, *bearer(NEW_KEY)) == 200
+
+
 def test_keys_are_checked_and_rotate_without_a_loss(project, lab, hosts):
     edge, keys = hosts[0], {"OLD": OLD_KEY, "NEW": NEW_KEY}
     project.inventory(hosts[:2])

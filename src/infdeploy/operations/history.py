@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -114,8 +115,23 @@ def _step(session: Session, step: Step, target: str | None, records: _Records) -
         if held and (held.port == release.port or set(held.gpus) & (set(release.gpus) - set(old.gpus))):
             message = f"{place} had a port or GPUs that {other.name} has now"
             findings.error("no-room", message, "put the files back as they were, and run `infdeploy up`")
+    _check_exposure(session, step, old, release)
     reasons = changes.describe(old, release) if release.id != old.id else ["it was not serving"]
     return replace(step, release=release, reasons=tuple(reasons))
+
+
+def _check_exposure(session: Session, step: Step, old: Release, target: Release) -> None:
+    """Gateways and keys stay as they are, and an earlier release may be from before either."""
+    place, hosts = f"{step.host}: {step.name}", session.project.hosts
+    fix = "put the files back as they were, and run `infdeploy up`"
+    is_hidden = ipaddress.ip_address(target.bind).is_loopback
+    fronts = (hosts[gateway.host] for gateway in session.gateways if gateway.service == step.service)
+    if is_hidden and old.bind != target.bind and not all(map(hosts[step.host].is_same_machine, fronts)):
+        message = f"{place} would listen on {target.bind}, out of its gateway's reach"
+        session.findings.error("beyond-the-gateway", message, fix)
+    if old.api_key and not target.api_key:
+        report = session.findings.warn if is_hidden else session.findings.error
+        report("key-not-enforced", f"{place} would take requests on {target.bind} without its API key", fix)
 
 
 def _run(entries: Sequence[Entry]) -> Run:

@@ -85,7 +85,8 @@ def plan_gateways(
                 planned[host.name, gateway.service] = step
     gateways = [_claim_port(step, list(planned.values()), steps, facts, findings) for step in planned.values()]
     _warn_of_leftovers(project, facts, gateways, findings)
-    return [step if step.is_leaving else _with_members(step, project, facts, steps) for step in gateways]
+    _warn_of_gaps(project, facts, gateways, findings)
+    return [step if step.is_leaving else _with_members(step, project, facts, steps, findings) for step in gateways]
 
 
 def _step(
@@ -169,21 +170,46 @@ def _claim_port(
 
 
 def _with_members(
-    step: GatewayStep, project: Project, facts: Mapping[str, HostFacts], steps: Sequence[Step]
+    step: GatewayStep, project: Project, facts: Mapping[str, HostFacts], steps: Sequence[Step], findings: Findings
 ) -> GatewayStep:
     known, drained = (step.deployed.members, step.deployed.drained) if step.deployed else ({}, frozenset())
     leaving = {(one.host, one.name) for one in steps if one.action == "remove"}
     joining, repairs = [], []
-    for replica, member in members.serving_members(project, facts, step.host, step.service):
+    serving = list(members.serving_members(project, facts, step.host, step.service))
+    for replica, member in serving:
         name = members.member_name(member.host, member.slot)
-        # A host that this run has not locked may be in the middle of a switch.
-        is_amiss = project.selects(member.host, step.service) and (name in drained or known.get(name) != member)
+        is_in_scope = project.selects(member.host, step.service) or project.selects(step.host, step.service)
+        is_amiss = is_in_scope and (name in drained or known.get(name) != member)
         if (is_amiss or name not in known) and (member.host, replica.name) not in leaving:
             joining.append((member.host, replica.name))
             repairs.append(f"{name} was left drained" if name in drained else f"{name} joins")
     gone = tuple(name for name, member in known.items() if members.is_gone(project, facts, step.service, member))
+    if not serving and not any(one.service == step.service and one.release for one in steps):
+        # Those on hosts that the files no longer name may be all that still serves.
+        gone = tuple(name for name in gone if known[name].host in facts)
+        if known.keys() <= set(gone) and project.selects(step.host, step.service):
+            message = f"{step.host}: the gateway of {step.service} will have no replica to send requests to"
+            findings.warn("empty-gateway", message, "run `up` on the replicas' hosts too")
     repairs += [f"{name} is gone" for name in gone]
     return replace(step, joining=tuple(joining), gone=gone, repairs=tuple(repairs))
+
+
+def _warn_of_gaps(
+    project: Project, facts: Mapping[str, HostFacts], planned: Sequence[GatewayStep], findings: Findings
+) -> None:
+    for step in planned:
+        others = [one for one in planned if one.service == step.service and one.deployed and not one.is_leaving]
+        if step.is_late:
+            message = f"{step.host}: the gateway of {step.service} gets its port only after the replicas have changed"
+            findings.warn("downtime", message, "give it another `port` to have both gateways up meanwhile")
+        elif step.is_leaving and step.service in project.service_names and not others:
+            message = f"{step.host}: the gateway of {step.service} goes, and may refuse requests from the start"
+            findings.warn("downtime", message, "move its clients first")
+    for host in project.hosts.values():
+        for service in host.gateways if host.name not in facts and not host.in_maintenance else ():
+            if project.needs_gateway(host, service):
+                message = f"{host.name}: the gateway of {service} is neither drained nor updated in this run"
+                findings.warn("gateway-skipped", message, "keep clients away from it until an `up` has reached it")
 
 
 def _warn_of_leftovers(
