@@ -39,7 +39,7 @@ class Supplies:
 
     @property
     def pins(self) -> Pins:
-        return Pins(**self.release.pins or {})
+        return Pins.from_json(self.release.pins)
 
 
 def survey(session: Session, upstream: Upstream, steps: Sequence[Step]) -> list[Supplies]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +11,7 @@ from infdeploy.planning.gateway_facts import GatewayFacts
 from infdeploy.planning.pins import Pins, repositories
 from infdeploy.planning.release import Release
 from infdeploy.project.model import Host, Project, Service
+from infdeploy.sizing.cards import name_words
 
 # A program's name, with the PATH to look on, or None for the host's own.
 ProgramQuery = tuple[str, str | None]
@@ -33,7 +33,7 @@ class Gpu:
 
     def is_a(self, gpu_type: str) -> bool:
         """`rtx6000-pro` is an "NVIDIA RTX PRO 6000 Blackwell"; `h200` is no GH200."""
-        return self.name is None or _words(gpu_type) <= _words(self.name)
+        return self.name is None or name_words(gpu_type) <= name_words(self.name)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Deployed:
 
     @property
     def pins(self) -> Pins:
-        return Pins(**(self.release and self.release.pins) or {})
+        return Pins.from_json(self.release.pins if self.release else None)
 
     def is_ours(self, host: Host, project: Project) -> bool:
         """True if this run answers for it: the files put its service here, or once did and may take it away."""
@@ -234,8 +234,3 @@ def assume(host: Host) -> tuple[HostFacts, list[str]]:
         f'"{account}" has uid 1000' for account in facts.accounts if wanted["docker"] and not account[0].isdigit()
     ]
     return facts, assumed
-
-
-def _words(name: str) -> set[str]:
-    # A letter or two before a number belongs to it: H100 and A100 share nothing.
-    return set(re.findall(r"\b[a-z]{1,2}\d+[a-z]?\b|[a-z]+|\d+", name.lower().replace("_", " ")))

@@ -30,6 +30,10 @@ class Pins:
     def to_json(self) -> dict[str, Any] | None:
         return dict(vars(self)) if self.images or self.models else None
 
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any] | None) -> Pins:
+        return cls(**stored or {})
+
     def image_to_run(self, reference: str) -> str:
         """A tag of our own on the host. An image that was loaded from an archive has no digest to be run by."""
         pin, parts = self.images.get(reference), split_image(reference)

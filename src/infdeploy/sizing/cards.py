@@ -81,6 +81,11 @@ def card_for(gpu_type: str, memory_gb: float | None = None) -> Card | None:
     return replace(family, name=gpu_type, total_mib=round(memory_gb * 1024))
 
 
+def name_words(name: str) -> set[str]:
+    # A letter or two before a number belongs to it: H100 and A100 share nothing.
+    return set(re.findall(r"\b[a-z]{1,2}\d+[a-z]?\b|[a-z]+|\d+", name.lower().replace("_", " ")))
+
+
 def _words(name: str) -> set[str]:
     text = re.sub(r"rtx|geforce", " ", _SIZE.sub(" ", name.lower().replace("_", " ")))
-    return {_OTHER_NAMES.get(word, word) for word in re.findall(r"\b[a-z]{1,2}\d+[a-z]?\b|[a-z]+|\d+", text)}
+    return {_OTHER_NAMES.get(word, word) for word in name_words(text)}
