@@ -15,7 +15,9 @@ demo: .venv/installed
 demo-down: .venv/installed
 	$(BIN)/infdeploy down -i inventories/local.yml --yes
 
+# The tests start infdeploy hundreds of times, and PYTHONDONTWRITEBYTECODE would have each start compile it.
 test: lint
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m tests.lab prepare
 	$(BIN)/python -m scripts.real_engines
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
@@ -37,7 +39,11 @@ lab: .venv/installed-for-tests
 lab-down: .venv/installed-for-tests
 	$(BIN)/python -m tests.lab down
 
-.PHONY: bench-turn
+.PHONY: bench bench-turn
+bench: .venv/installed-for-tests
+	$(BIN)/python -m tests.lab prepare
+	$(BIN)/python -m benchmarks.peers
+
 bench-turn: .venv/installed-for-tests
 	$(BIN)/python -m benchmarks.turn_overhead
 

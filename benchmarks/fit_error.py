@@ -17,12 +17,12 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
-from infdeploy.sizing import Card, Fit, check_fit
-from infdeploy.sizing.cards import GIB
+from infdeploy.sizing.cards import GIB, Card
 from infdeploy.sizing.config import Config
 from infdeploy.sizing.estimate import Setup, estimate
 from infdeploy.sizing.flags import Flags
 from infdeploy.sizing.model import read_model
+from infdeploy.sizing.verdict import Fit, check_fit
 from infdeploy.sizing.vllm import LEAN_SAMPLER_SINCE, Tuning, Vllm, logits
 
 Row = dict[str, str]

@@ -23,6 +23,10 @@ aliases:
 api_key: {env: LLAMA_API_KEY}
 cache_env: {LLAMA_CACHE: llama.cpp}
 busy_gauges: ["llamacpp:requests_processing", "llamacpp:requests_deferred"]
+metrics:
+  running: ["llamacpp:requests_processing"]
+  waiting: ["llamacpp:requests_deferred"]
+  progress: ["llamacpp:n_decode_total"]
 help_flag: --help
 speculation:
   method: spec-type

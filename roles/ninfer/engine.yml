@@ -12,3 +12,4 @@ env_patterns:
   NINFER_VRAM_BUDGET_MIB: {pattern: "[1-9][0-9]*", fix: write a whole number of MiB above 0}
   NINFER_CUDA_SYNC: {pattern: "spin|blocking|yield|auto", fix: "write spin, blocking, yield or auto"}
   NINFER_KPOOL_INDEXER_BF16: {pattern: "[01]", fix: "write 1 for BF16, or 0 for FP8"}
+ranks: {counted_by_template: true}

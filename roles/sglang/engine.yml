@@ -30,9 +30,22 @@ shared_parallelism: {dp-size: enable-dp-attention}
 api_key: {config_flag: config, config_key: api-key}
 cache_env: {SGLANG_CACHE_DIR: sglang}
 busy_gauges: ["sglang:num_running_reqs", "sglang:num_queue_reqs"]
+disaggregation:
+  mode_flag: disaggregation-mode
+  bootstrap_port_flag: disaggregation-bootstrap-port
+  address_env: SGLANG_HOST_IP
+  shared_flags: [page-size, kv-cache-dtype, disaggregation-transfer-backend]
+metrics:
+  running: ["sglang:num_running_reqs"]
+  waiting: ["sglang:num_queue_reqs"]
+  kv_use: ["sglang:token_usage"]
+  progress: ["sglang:realtime_tokens_total", "sglang:generation_tokens_total", "sglang:num_used_tokens"]
 
 help_flag: --help
 nodes_flag: nnodes
+ranks:
+  args: [--node-rank, "${RANK}", --dist-init-addr, "${RENDEZVOUS}"]
+  env: {SGLANG_HOST_IP: "${ADDRESS}"}
 fractions: [mem-fraction-static]
 divisors: {attn-dp-size: tp-size}
 speculation:

@@ -19,6 +19,10 @@ fractions: [cuda-memory-fraction]
 api_key: {env: API_KEY}
 api_key_caveat: TGI's launcher hands the key to its router as an argument, where the host's users can read it
 busy_gauges: [tgi_batch_current_size, tgi_queue_size]
+metrics:
+  running: ["tgi_batch_current_size"]
+  waiting: ["tgi_queue_size"]
+  progress: ["tgi_batch_inference_count"]
 help_flag: --help
 speculation:
   # It finds Medusa heads in the model, and otherwise uses n-grams.

@@ -19,10 +19,21 @@ open_routes: [/invocations]
 internal_port_env: VLLM_PORT
 cache_env: {VLLM_CACHE_ROOT: vllm}
 busy_gauges: ["vllm:num_requests_running", "vllm:num_requests_waiting"]
+metrics:
+  running: ["vllm:num_requests_running"]
+  waiting: ["vllm:num_requests_waiting"]
+  kv_use: ["vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"]
+  progress: ["vllm:generation_tokens_total", "vllm:prompt_tokens_total"]
 
 # Plain --help lists only the groups of flags.
 help_flag: --help=all
 nodes_flag: nnodes
+ranks:
+  args: [--node-rank, "${RANK}", --master-addr, "${HEAD}", --master-port, "${HEAD_PORT}"]
+  follower_args: [--headless]
+  env: {VLLM_HOST_IP: "${ADDRESS}"}
+  # A headless rank parses the last two, and then exits over them.
+  refused: {distributed-executor-backend: ray, data-parallel-backend: ray, api-server-count: "*", data-parallel-hybrid-lb: "*"}
 fractions: [gpu-memory-utilization]
 requires: {enable-auto-tool-choice: tool-call-parser}
 plugin_flags: {tool-call-parser: tool-parser-plugin, reasoning-parser: reasoning-parser-plugin}

@@ -14,17 +14,24 @@ if TYPE_CHECKING:
     from infdeploy.findings import BadInput as BadInput
     from infdeploy.findings import Finding as Finding
     from infdeploy.findings import InfdeployError as InfdeployError
+    from infdeploy.operations.bench import BenchReport as BenchReport
+    from infdeploy.operations.bench import Endpoint as Endpoint
+    from infdeploy.operations.bench import bench as bench
     from infdeploy.operations.catalogue import search_templates as search_templates
     from infdeploy.operations.catalogue import template_info as template_info
     from infdeploy.operations.command import command as command
     from infdeploy.operations.converge import plan as plan
     from infdeploy.operations.converge import up as up
+    from infdeploy.operations.drift import drift as drift
     from infdeploy.operations.fit import FitReport as FitReport
     from infdeploy.operations.fit import fit as fit
+    from infdeploy.operations.health import health as health
     from infdeploy.operations.history import history as history
     from infdeploy.operations.history import rollback as rollback
     from infdeploy.operations.housekeeping import gc as gc
     from infdeploy.operations.housekeeping import lock as lock
+    from infdeploy.operations.importing import ImportReport as ImportReport
+    from infdeploy.operations.importing import import_servers as import_servers
     from infdeploy.operations.lifecycle import down as down
     from infdeploy.operations.lifecycle import logs as logs
     from infdeploy.operations.lifecycle import restart as restart
@@ -36,17 +43,24 @@ if TYPE_CHECKING:
     from infdeploy.operations.reports import Replica as Replica
     from infdeploy.operations.reports import Report as Report
     from infdeploy.operations.scaffold import init as init
+    from infdeploy.operations.status_reports import DriftReport as DriftReport
+    from infdeploy.operations.status_reports import HealthReport as HealthReport
     from infdeploy.project.fleet import Fleet as Fleet
 
 # Imported on first use, so that `infdeploy --help` loads none of them.
 _EXPORTS = {
     "findings": ("BadInput", "Finding", "InfdeployError"),
+    "operations.bench": ("BenchReport", "Endpoint", "bench"),
     "operations.catalogue": ("search_templates", "template_info"),
     "operations.command": ("command",),
     "operations.converge": ("plan", "up"),
+    "operations.drift": ("drift",),
+    "operations.health": ("health",),
+    "operations.status_reports": ("DriftReport", "HealthReport"),
     "operations.fit": ("FitReport", "fit"),
     "operations.housekeeping": ("gc", "lock"),
     "operations.history": ("history", "rollback"),
+    "operations.importing": ("ImportReport", "import_servers"),
     "operations.lifecycle": ("down", "logs", "restart"),
     "operations.offline": ("list_inventory", "render", "validate"),
     "operations.reports": ("Event", "LogLine", "Replica", "Report"),

@@ -64,11 +64,15 @@ def _is_switch(option: Any) -> bool:
     return bool(getattr(option, "is_flag", False) or getattr(option, "count", False))
 
 
+bench = _task("bench")
 command = _task("command")
 down = _task("down")
+drift = _task("drift")
 fit = _task("fit")
 gc = _task("gc")
+health = _task("health")
 history = _task("history")
+import_servers = _task("import")
 init = _task("init")
 inventory = _task("inventory")
 lock = _task("lock")

@@ -1,4 +1,4 @@
-# Qwen3 8B as a Ray Serve application. This version of infdeploy checks it, and does not launch it.
+# Qwen3 8B as a Ray Serve application.
 engine: vllm_openai
 model:
   module: serve_module

@@ -12,6 +12,10 @@ from infdeploy.hostside import flag_check
 from infdeploy.hostside.calls import HostError
 from infdeploy.hostside.layout import API_KEY, Layout
 from infdeploy.hostside.secrets import Secrets
+from infdeploy.operations.offline import plan_offline
+from infdeploy.planning.role_files import RoleFiles
+from infdeploy.project.fleet import Fleet
+from infdeploy.project.loading import load_project
 from scripts import real_engines
 from scripts.real_engines.installing import is_installed
 from tests.formats.support import SHARED, card, json_examples, load, template_for
@@ -71,12 +75,30 @@ def asked(request, tmp_path_factory):
         if loaded.service and loaded.service.engine.name == engine:
             services[name] = loaded.service
     commands = {name: service.command.argv("127.0.0.1", 8000)[2:] for name, service in services.items()}
+    commands |= rank_commands(engine)
+    commands |= paired_commands() if engine == "sglang" else {}
     commands["refused"] = REFUSED[engine]
     if "config_flag" in role.api_key:
         commands["keyed"] = services["off"].command.argv("127.0.0.1", 8000, write_key_file(folder, role))[2:]
     answer = real_engines.ask(engine, version, list(commands.values()))
     table = json.loads(role.flag_tables[version].read_text())
     return Asked(engine, table, answer, dict(zip(commands, answer.verdicts, strict=True)), services)
+
+
+def rank_commands(engine):
+    """Those of the example that spans two hosts."""
+    playbook = {"vllm": "llama-405b-two-nodes.yml", "sglang": "deepseek-two-nodes.yml"}[engine]
+    return {f"rank {step.release.group['rank']}": step.release.argv[2:] for step in steps_of(playbook)}
+
+
+def paired_commands():
+    """Less the key's file, which only a host has."""
+    return {step.name: step.release.argv[2:-2] for step in steps_of("prefill-decode.yml")}
+
+
+def steps_of(playbook):
+    project = load_project(Fleet(CHECKOUT / "inventories/cluster.yml", CHECKOUT / "playbooks" / playbook), Findings())
+    return plan_offline(project, RoleFiles(project.folders), Findings())
 
 
 def write_key_file(folder, role):
@@ -107,6 +129,23 @@ def test_the_parser_reads_what_was_meant(asked):
         assert [outdated[key] for key in ("tp_size", "attn_dp_size", "dp_size")] == [4, 2, 1]
         assert off["enable_metrics"] is False
         assert asked.verdicts["keyed"]["values"]["api_key"] == KEY
+
+
+def test_the_parser_reads_the_ranks_and_where_they_meet(asked):
+    for rank in (0, 1):
+        values = asked.verdicts[f"rank {rank}"]["values"]
+        assert (values["nnodes"], values["node_rank"]) == (2, rank)
+        if asked.engine == "vllm":
+            assert (values["master_addr"], values["master_port"], values["headless"]) == ("192.0.2.1", 28944, rank == 1)
+        else:
+            assert (values["dist_init_addr"], values["tp_size"]) == ("192.0.2.1:28944", 16)
+
+
+@pytest.mark.parametrize("asked", ["sglang"], indirect=True)
+def test_the_parser_reads_both_sides_of_a_pair(asked):
+    prefill, decode = (asked.verdicts[f"infdeploy-{name}-1"]["values"] for name in ("prefill", "coder"))
+    assert (prefill["disaggregation_mode"], prefill["disaggregation_bootstrap_port"]) == ("prefill", 8999)
+    assert (decode["disaggregation_mode"], decode["disaggregation_transfer_backend"]) == ("decode", "mooncake")
 
 
 def test_the_check_on_a_host_agrees_with_the_parser(asked):

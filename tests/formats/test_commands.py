@@ -40,7 +40,7 @@ def test_the_catalogue_spans_the_formats_and_loads_without_a_doubt(offline):
     assert len(report.templates) >= 12
     assert {entry.format for entry in report.templates} == {"json", "serving-card", "ninfer-toml", "inference-yaml"}
     checked = infdeploy.validate(*(entry.name for entry in report.templates))
-    assert [finding.code for finding in (*report.findings, *checked.findings)] == ["not-launchable"]
+    assert [finding.code for finding in (*report.findings, *checked.findings)] == []
 
 
 def test_search_by_words_model_engine_and_hardware(offline):

@@ -21,16 +21,16 @@ def test_defaults(tmp_path):
     loaded = load_job(tmp_path, job())
     assert loaded.findings == []
     assert loaded.template.requirements == Requirements(gpus=1, free_gpu_memory_gb=8, cpus=8)
-    assert list(loaded.service.bundle.entries) == ["scripts/serve_module.py"]
+    assert list(loaded.service.bundle.entries) == ["scripts/serve_module.py", "infdeploy_launcher.py"]
 
 
-def test_the_cluster_becomes_requirements_and_replicas(tmp_path):
+def test_the_cluster_becomes_requirements_and_one_replica(tmp_path):
     extras = {"min_compute_capability": 9, "min_driver_version": 580, "require_nvlink": True}
     sizes = {"min_disk_gb_per_worker": 500, "min_host_ram_gb_per_worker": 64, "min_vram_gb_per_worker": 70}
     fields = job({"pipeline_parallel_size": 2}, num_workers=6, gpus_per_worker=2, **extras, **sizes)
     loaded = load_job(tmp_path, fields, "app = f(engine_kwargs=dict(pipeline_parallel_size=2))")
     assert loaded.template.requirements == Requirements(2, None, 70, 9, "580", None, True, 8, 64, 500)
-    assert (loaded.service.replicas, loaded.template.nodes, loaded.service.gpu_count) == (3, 2, 2)
+    assert (loaded.service.replicas, loaded.template.nodes, loaded.service.gpu_count) == (1, 6, 2)
 
 
 @pytest.mark.parametrize(
@@ -95,11 +95,12 @@ def test_the_module_is_never_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_it_is_valid_and_is_not_launched(offline):
+def test_without_its_scripts_it_is_valid_and_is_not_launched(offline):
     name = "qwen3-8b-ray-serve/inference.yaml"
     assert infdeploy.command(name).argv[-1] == "serve_module:app"
     offline.inventory({"gpu1": None, "gpu2": None})
-    offline.playbook(service(template=name))
-    assert offline.report("validate").warnings == ["not-launchable"]
+    offline.write("templates/inference.yaml", job())
+    offline.playbook(service(template="inference.yaml"))
+    assert set(offline.report("validate").warnings) == {"no-module", "not-launchable"}
     for command in (["up"], ["render", "-o", "out"]):
         assert offline.report(*command, status=2).codes == ["not-launchable"]

@@ -108,12 +108,13 @@ def test_the_rules_of_a_cluster(tmp_path, old, new, problem):
     assert any(problem in error.message for error in errors), errors
 
 
-def test_a_cluster_is_valid_and_is_not_launched(offline):
+def test_a_cluster_needs_its_hosts(offline):
     path = offline.write("templates/pair.toml", MODEL + CLUSTER)
     assert infdeploy.command(path).argv == ("ninfer-serve", "--config", "templates/pair.toml")
     offline.playbook(service(template="pair.toml"))
-    assert offline.report("validate").warnings == ["not-launchable"]
-    assert offline.report("plan", status=2).codes == ["not-launchable"]
+    assert offline.report("plan", status=2).codes == ["no-room"]
+    offline.playbook(service(template="pair.toml", nodes=3))
+    assert offline.report("plan", status=2).codes == ["bad-nodes"]
 
 
 def test_config_is_laid_over_the_file_and_flags_over_both(tmp_path):

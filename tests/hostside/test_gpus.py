@@ -32,7 +32,7 @@ def play_back(monkeypatch, path):
         return 0, [", ".join(row[column].removesuffix(" MiB") for column in columns) for row in rows]
 
     monkeypatch.setattr(gpus, "_smi", smi)
-    monkeypatch.setattr(gpus.shutil, "which", lambda _: "nvidia-smi")
+    monkeypatch.setattr(gpus.commands, "which", lambda _: "nvidia-smi")
 
 
 @pytest.mark.skipif(not CAPTURES.is_dir(), reason="the captures are not here")

@@ -18,3 +18,14 @@ def test_a_listener_is_traced_to_its_process(monkeypatch, has_proc):
         [found] = processes.listeners_on("0.0.0.0", port)
         assert processes.sockets_of(processes.family(os.getppid()))[found.socket] == os.getpid()
         assert processes.listeners_on("127.0.0.2", port) == []
+
+
+def test_the_kernel_lists_the_listeners_that_proc_does():
+    both = socket.create_server(("::1", 0), family=socket.AF_INET6)
+    with both, socket.create_server(("127.0.0.1", 0)) as one:
+        ports = {both.getsockname()[1], one.getsockname()[1]}
+        asked, read = (
+            {found for found in processes.listeners(by) if found.port in ports} for by in ("self", os.getpid())
+        )
+    assert asked == read
+    assert {found.address for found in asked} == {"::1", "127.0.0.1"}

@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 from tests.support import service
 
@@ -22,6 +23,10 @@ def ask(host, path, body=None, port=8000, key=None):
 def server(host, port=8000):
     """What the stand-in engine says of itself."""
     return ask(host, "/debug", port=port)
+
+
+def keygen(*arguments):
+    subprocess.run(["ssh-keygen", "-q", *map(str, arguments)], check=True, capture_output=True, timeout=60)
 
 
 def engine_pids(host):

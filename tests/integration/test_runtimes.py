@@ -49,7 +49,7 @@ def test_a_replica_from_creation_to_removal(project, lab, hosts, kind):
     project.run("restart")
     assert engine_pids(host) not in ([], pids)
     assert "gpu1 chat-0 | INFO Application startup complete." in project.run("logs").stdout
-    assert '"GET /health' in project.run("logs", "-n", "1").stdout
+    assert '"GET /' in project.run("logs", "-n", "1").stdout
 
     project.run("down", status=2)
     project.run("down", "--yes")

@@ -1,10 +1,8 @@
 """Logins, sudo and host keys, against real sshd."""
 
-import subprocess
-
 import pytest
 
-from tests.integration.support import server
+from tests.integration.support import keygen, server
 from tests.support import service
 
 
@@ -21,10 +19,6 @@ def known_hosts(project, lab, hosts):
     arguments = f"-o UserKnownHostsFile={path} -F {lab.ssh_config}"
     project.inventory({"gpu1": {"ansible_host": hosts[0].address}}, ansible_ssh_common_args=arguments)
     return path
-
-
-def keygen(*arguments):
-    subprocess.run(["ssh-keygen", "-q", *map(str, arguments)], check=True, capture_output=True, timeout=60)
 
 
 def test_root_needs_no_sudo(project, hosts):

@@ -78,6 +78,9 @@ def test_a_pin_moves_only_when_asked_and_gc_spares_kept_releases(project, hosts,
     lock = project.folder / "infdeploy.lock"
     assert json.loads(lock.read_text()) == {"format": 1, "images": {}, "models": {"acme/chat": FIRST}}
 
+    project.run("drift")
+    moved = project.report("drift", "--refresh", status=3).json["drift"]
+    assert {(row["kind"], row["expected"], row["actual"]) for row in moved} == {("upstream", SECOND, FIRST)}
     assert f"revision {FIRST} → {SECOND}" in project.run("plan", "--refresh").stdout
     lock.rename(project.folder / "aside")
     project.run("up", "--refresh", "--limit", "gpu1")
@@ -118,6 +121,7 @@ def test_lost_weights_are_staged_again_and_a_lost_repository_does_no_harm(projec
     project.run("up")
     pids = engine_pids(host)
     host.run("rm", "-r", f"{CACHE}/models--acme--chat")
+    assert [row["kind"] for row in project.report("drift", status=3).json["drift"]] == ["weights"]
     assert (project.report("restart", status=1).codes, engine_pids(host)) == (["not-staged"], pids)
     project.run("up")
     assert host.testinfra.file(f"{CACHE}/models--acme--chat/snapshots/{FIRST}/config.json").exists
@@ -212,8 +216,11 @@ def test_a_tag_that_moves_changes_nothing_until_a_refresh(project, lab, hosts):
     project.run("up")
     assert ([server(one)["environ"]["BUILD"] for one in hosts[:2]], engine_pids(host)) == (["1", "1"], pids)
 
+    moved = project.report("drift", "--refresh", status=3).json["drift"]
+    assert [(row["kind"], row["subject"]) for row in moved] == [("upstream", image)] * 2
     project.run("up", "--refresh", "--limit", "gpu1")
     assert server(host)["environ"]["BUILD"] == "2"
+    project.run("drift", "--refresh", "--limit", "gpu1")
 
     # One that was built on the host and never pushed runs too.
     host.run("docker", "build", "--tag", "home-made:1", "-", input=f"FROM {lab.image('standin')}\nENV BUILD=3\n")

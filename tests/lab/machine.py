@@ -14,6 +14,7 @@ PACKAGE_OF_PROGRAM = {
     "ip": "iproute2",
     "ssh": "openssh-client",
     "curl": "curl",
+    "chromium": "chromium",
 }
 DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 

@@ -13,6 +13,7 @@ PACKAGES = [
     "dbus",
     "docker-registry",
     "docker.io",
+    "fish",
     "haproxy",
     "iproute2",
     "iptables",
@@ -23,7 +24,9 @@ PACKAGES = [
     "sudo",
     "systemd",
     "systemd-sysv",
+    "tcsh",
     "tini",
+    "zsh",
 ]
 SETUP = f"""
 # sshd refuses even a key when the password field is "!".

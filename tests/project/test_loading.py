@@ -57,7 +57,7 @@ def test_every_problem_is_listed_with_its_place_and_fix(offline):
         ({"template": custom(args=["--dir ${MODEL_DIR}"])}, "nothing fills ${MODEL_DIR}"),
         ({"template": {"engine": "vlm", "model": "m"}}, 'did you mean "vllm"?'),
         ({"env": {"A": "{{ ''.__class__.__mro__ }}"}}, "unsafe"),
-        ({"nodes": 2}, "does not support"),
+        ({"nodes": [["gpu1", "gpu9"]]}, "not among the `hosts`"),
     ],
 )
 def test_a_mistake_is_named(offline, keys, expected):

@@ -82,7 +82,7 @@ def test_a_rollback_that_was_cut_short_is_finished_and_not_undone():
 @pytest.mark.parametrize(
     ("given", "code"),
     [
-        ({"gateway": {"type": "sglang"}}, "unsupported"),
+        ({"gateway": {"prefill": "other"}}, "conflicting-keys"),
         ({"gateway": {"port": 8000}}, "port-overlap"),
         ({"gateway": {"bind": "everywhere"}}, "bad-bind"),
         ({"gateway": {"hosts": "gpu2"}, "bind": "127.0.0.1"}, "bad-bind"),

@@ -1,7 +1,8 @@
 import json
 import struct
 
-from infdeploy.sizing import card_for, check_fit
+from infdeploy.sizing.cards import card_for
+from infdeploy.sizing.verdict import check_fit
 
 GIB = 1 << 30
 # The dimensions of Llama 3.1 8B: 128 KiB of cache for each token.

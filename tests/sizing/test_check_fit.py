@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from infdeploy.sizing import Card, card_for, check_fit
+from infdeploy.sizing.cards import Card, card_for
+from infdeploy.sizing.verdict import check_fit
 from tests.sizing.support import DENSE, GIB, fit, said
 
 NO_ROOM, TIGHT, UNCHECKED = ("error", "does-not-fit"), ("warning", "tight-fit"), ("warning", "fit-unchecked")

@@ -6,7 +6,8 @@ import pytest
 
 from infdeploy.hostside.calls import HostError
 from infdeploy.hostside.model_files import describe_path, describe_repository
-from infdeploy.sizing import card_for, check_fit
+from infdeploy.sizing.cards import card_for
+from infdeploy.sizing.verdict import check_fit
 from tests.sizing.support import DENSE, GIB, indexed_model, safetensors
 
 

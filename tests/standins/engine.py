@@ -4,6 +4,13 @@
 It reads --host, --port, --served-model-name, --model, --model-path, --config and the word after "serve". The first
 of each counts, and every other argument is ignored. Given no model name, it accepts any.
 
+Given --nnodes or NNODES above 1 it is a rank, and meets the others at the address that vLLM's or SGLang's flags, or
+torchrun's variables, give. Rank 0 loads once all have come, with its own VERSION. If one then goes, rank 0 stays
+healthy and cannot generate; if rank 0 goes, the others exit. With --headless there is no HTTP.
+
+With --disaggregation-mode it generates only as SGLang does then: both sides get a request with the same
+bootstrap_room, and the decode side fetches what the prefill side made of it from bootstrap_host and bootstrap_port.
+
 Environment:
   HOST, PORT               used when the arguments give none; port 0 picks a free one, which the log names
   API_KEY, VLLM_API_KEY    the key that /v1/* requires; "api-key:" in the --config file also sets it
@@ -19,6 +26,10 @@ Faults:
   exit0        exits 0 at the end of loading
   never-ready  answers 503 for ever
   hang         is healthy, but never answers a generation
+  busy         never gets round to a generation, but counts other requests and their tokens
+  full         is like busy, but answers 503 at once
+  slow         takes 30 ms more for each token
+  swapped      lists another model, if the fault came after its start
   no-tokens    generates nothing
   garbage      generates nonsense
   ignore-key   serves anyone
@@ -34,6 +45,7 @@ import contextlib
 import itertools
 import json
 import os
+import queue
 import select
 import signal
 import socket
@@ -109,6 +121,65 @@ def environment():
     return {as_given(name): as_given(value) for name, value in os.environ.items()}
 
 
+class Ranks:
+    def __init__(self):
+        self.count = int(option("--nnodes") or os.environ.get("NNODES") or 1)
+        self.own = int(option("--node-rank") or os.environ.get("NODE_RANK") or 0)
+        self.others = {}
+
+    def meet(self):
+        if self.count == 1:
+            return
+        host, _, port = (option("--dist-init-addr") or "").rpartition(":")
+        host = host or option("--master-addr") or os.environ["MASTER_ADDR"]
+        address = host, int(port or option("--master-port") or os.environ["MASTER_PORT"])
+        greeting = {"count": self.count, "version": os.environ.get("VERSION")}
+        log(f"INFO Rank {self.own} of {self.count} is waiting at {address}")
+        if self.own:
+            self.follow(address, {**greeting, "rank": self.own})
+            return
+        self.listener = socket.create_server(address)
+        while set(self.others) != set(range(1, self.count)):
+            connection = self.listener.accept()[0]
+            said = json.loads(connection.makefile().readline() or "{}")
+            if said.items() >= greeting.items():
+                self.others[said["rank"]] = connection
+
+    def follow(self, address, greeting):
+        if "crash" in faults():
+            log(OUT_OF_MEMORY)
+            os._exit(1)
+        for _ in range(LONGEST_HANG_SECONDS * 10):
+            with contextlib.suppress(OSError):
+                self.others[0] = socket.create_connection(address)
+                break
+            time.sleep(0.1)
+        self.others[0].sendall(json.dumps(greeting).encode() + b"\n")
+        threading.Thread(target=self.leave_with_rank_0, daemon=True).start()
+
+    def leave_with_rank_0(self):
+        select.select([self.others[0]], [], [])
+        log("ERROR Connection closed by rank 0")
+        os._exit(1)
+
+    def lost_one(self):
+        return bool(self.others and select.select(self.others.values(), [], [], 0)[0])
+
+
+class Bootstrap(socketserver.ThreadingTCPServer):
+    """Hands each room's words to whoever names the room."""
+
+    allow_reuse_address = daemon_threads = True
+
+    def __init__(self, address):
+        super().__init__(address, None)
+        self.rooms = collections.defaultdict(queue.SimpleQueue)
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def finish_request(self, request, client_address):
+        request.sendall(json.dumps(self.rooms[int(request.recv(99))].get(timeout=10)).encode())
+
+
 class Engine(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
@@ -117,19 +188,24 @@ class Engine(socketserver.ThreadingTCPServer):
     def __init__(self):
         self.model = option("--served-model-name", "--model", "--model-path", "serve")
         self.key = find_key()
-        self.loaded = False
+        self.loaded, self.first_faults = False, faults()
+        self.ranks = Ranks()
         self.generating = set()
         self.requests = collections.deque(maxlen=1000)
         host = option("--host") or os.environ.get("HOST") or "127.0.0.1"
         port = option("--port") or os.environ.get("PORT") or 8000
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, int(port)), Handler)
+        self.side = option("--disaggregation-mode")
+        if self.side == "prefill":
+            self.bootstrap = Bootstrap((host, int(option("--disaggregation-bootstrap-port"))))
 
     def handle_error(self, request, client_address):
         if not isinstance(sys.exc_info()[1], ConnectionError):
             super().handle_error(request, client_address)
 
     def load(self):
+        self.ranks.meet()
         duration = seconds("STANDIN_LOAD_SECONDS")
         end = time.monotonic() + duration
         while (left := end - time.monotonic()) > 0:
@@ -200,8 +276,14 @@ class Handler(BaseHTTPRequestHandler):
         if self.route not in routes:
             return 404, "Not Found"
         if self.command == "POST":
+            if self.server.ranks.lost_one():
+                return 500, "NCCL error: remote process exited"
             if not isinstance(self.body, dict):
                 return 400, "The body must be a JSON object"
+            if "full" in self.faults:
+                return 503, "The queue is full"
+            if self.server.side and "bootstrap_room" not in self.body:
+                return 400, "Disaggregated request received without bootstrap room id"
             if self.server.model and self.body.get("model") not in (None, self.model):
                 return 404, f"The model `{self.body['model']}` does not exist."
         return None
@@ -234,17 +316,20 @@ class Handler(BaseHTTPRequestHandler):
 
     def metrics(self):
         labels = f'{{engine="0",model_name={json.dumps(self.model)}}}'
-        running = len(self.server.generating)
+        running, is_busy = len(self.server.generating), not self.faults.isdisjoint({"busy", "full"})
         gauges = {
             "vllm:num_requests_running": running,
-            "vllm:num_requests_waiting": 0,
+            "vllm:num_requests_waiting": 7 * is_busy,
+            "vllm:kv_cache_usage_perc": 0.9 * is_busy,
+            "vllm:generation_tokens_total": time.monotonic() * 100 * is_busy,
             "sglang:num_running_reqs": running,
             "sglang:num_queue_reqs": 0,
         }
         self.reply("".join(f"# TYPE {name} gauge\n{name}{labels} {value:.1f}\n" for name, value in gauges.items()))
 
     def models(self):
-        self.reply({"object": "list", "data": [{"id": self.model, "object": "model", "owned_by": "standin"}]})
+        name = "another-model" if "swapped" in self.faults - self.server.first_faults else self.model
+        self.reply({"object": "list", "data": [{"id": name, "object": "model", "owned_by": "standin"}]})
 
     def embed(self):
         if self.hung():
@@ -263,7 +348,7 @@ class Handler(BaseHTTPRequestHandler):
         self.reply({"model": self.model, "results": results, "usage": self.usage(0)})
 
     def hung(self):
-        if "hang" not in self.faults:
+        if self.faults.isdisjoint({"hang", "busy"}):
             return False
         # The socket turns readable when the client gives up.
         select.select([self.connection], [], [], LONGEST_HANG_SECONDS)
@@ -288,6 +373,14 @@ class Handler(BaseHTTPRequestHandler):
         if "no-tokens" in self.faults:
             return [], "stop"
         words = GARBAGE if "garbage" in self.faults else ANSWER
+        if self.server.side == "prefill":
+            self.server.bootstrap.rooms[self.body["bootstrap_room"]].put(words)
+            return words[:1], "length"
+        if self.server.side == "decode":
+            with socket.create_connection((self.body["bootstrap_host"], self.body["bootstrap_port"]), 10) as transfer:
+                transfer.sendall(str(self.body["bootstrap_room"]).encode())
+                prefilled = json.loads(transfer.recv(9999))
+            words = prefilled if words is ANSWER else words
         limit = self.body.get("max_completion_tokens") or self.body.get("max_tokens") or 16
         wanted = limit if self.body.get("ignore_eos") else max(len(words), self.body.get("min_tokens") or 0)
         tokens = list(itertools.islice(itertools.cycle(words), min(wanted, limit)))
@@ -316,7 +409,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.route == "/v1/chat/completions":
             self.send_event(json.dumps(self.completion("", None)))
         for token in tokens:
-            time.sleep(seconds("STANDIN_TOKEN_SECONDS"))
+            time.sleep(seconds("STANDIN_TOKEN_SECONDS") + 0.03 * ("slow" in self.faults))
             self.send_event(json.dumps(self.completion(token, None)))
         last = self.completion("", finish)
         self.send_event(json.dumps(last))
@@ -343,13 +436,17 @@ def main():
     # As process 1 of a container it would ignore a signal that has no handler.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: os._exit(0))
+    if "--headless" in sys.argv:
+        Ranks().meet()
+        time.sleep(LONGEST_HANG_SECONDS)
+        return
     engine = Engine()
     log("INFO Listening on {}:{}".format(*engine.server_address))
     if "leak" in faults():
         for name, value in environment().items():
             log(f"DEBUG {name}={value}")
         log(f"DEBUG api_key={engine.key}")
-    if seconds("STANDIN_LOAD_SECONDS"):
+    if seconds("STANDIN_LOAD_SECONDS") or engine.ranks.count > 1:
         threading.Thread(target=engine.load, daemon=True).start()
     else:
         engine.load()

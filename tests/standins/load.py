@@ -2,6 +2,7 @@
 """Streams chat completions without a pause until standard input closes, and prints what became of them as JSON.
 
 Usage: load.py HOST PORT CLIENTS EXPECTED. The key, if any, is read from the file $KEY_FILE for every request.
+$MODEL, if set, names the model.
 A request is lost unless it is answered 200, ends with [DONE], and its text holds EXPECTED. None is sent again.
 """
 
@@ -15,6 +16,7 @@ import time
 from pathlib import Path
 
 LONGEST_RUN_SECONDS = 500
+NAMED = {"model": os.environ["MODEL"]} if "MODEL" in os.environ else {}
 QUESTION = {"messages": [{"role": "user", "content": "What is the capital of France?"}], "temperature": 0}
 
 
@@ -24,7 +26,7 @@ def request(host, port, expected):
         headers["Authorization"] = "Bearer " + Path(os.environ["KEY_FILE"]).read_text()
     connection = http.client.HTTPConnection(host, port, timeout=60)
     try:
-        body = json.dumps({**QUESTION, "max_tokens": 10, "stream": True})
+        body = json.dumps({**QUESTION, **NAMED, "max_tokens": 10, "stream": True})
         connection.request("POST", "/v1/chat/completions", body, headers)
         response = connection.getresponse()
         text = response.read().decode()

@@ -40,6 +40,7 @@ H100 = {
     "power.draw": 69.25,
     "power.limit": 700.0,
     "ecc.errors.uncorrected.volatile.total": 0,
+    "clocks_throttle_reasons.active": "0x0000000000000001",
 }
 GPU_ALIASES = {"gpu_name": "name", "gpu_uuid": "uuid", "gpu_bus_id": "pci.bus_id", "gpu_serial": "serial"}
 APP_ALIASES = {"used_memory": "used_gpu_memory", "name": "process_name"}

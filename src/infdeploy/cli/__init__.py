@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import json
 import sys
 
@@ -12,6 +14,9 @@ from infdeploy.findings import Finding
 
 
 def main() -> None:
+    # Start-up is mostly imports, whose objects all stay alive, so looking for cycles among them is wasted.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         sys.exit(app(prog_name="infdeploy", standalone_mode=False))
     except typer.Abort:

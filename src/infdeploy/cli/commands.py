@@ -11,7 +11,9 @@ from typing import Annotated
 import typer
 
 import infdeploy
-from infdeploy.cli import fit, history, housekeeping_commands, options, template_commands, views
+from infdeploy.cli import fit, history, housekeeping_commands, options, status_commands, template_commands, views
+from infdeploy.cli.bench_command import bench
+from infdeploy.cli.import_command import import_servers
 from infdeploy.cli.options import with_shared_options
 from infdeploy.cli.running import Output
 from infdeploy.findings import BadInput, Findings, bad_input
@@ -113,16 +115,22 @@ def plan(
     output: Output,
     prune: options.Prune = False,
     refresh: options.Refresh = False,
+    force: options.Force = False,
+    adopt: options.Adopt = False,
     exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit 3 if there is something to change.")] = False,
     diff: options.Diff = False,
 ) -> int:
     """Show what up would change. Changes nothing."""
-    return _plan(fleet, output, prune, refresh, exit_code, diff)
+    return _plan(fleet, output, prune, refresh, force, adopt, exit_code, diff)
 
 
-def _plan(fleet: Fleet, output: Output, prune: bool, refresh: bool, exit_code: bool, diff: bool) -> int:
+def _plan(
+    fleet: Fleet, output: Output, prune: bool, refresh: bool, force: bool, adopt: bool, exit_code: bool, diff: bool
+) -> int:
     return output.run(
-        lambda on_event: infdeploy.plan(fleet, prune=prune, refresh=refresh, on_event=on_event),
+        lambda on_event: infdeploy.plan(
+            fleet, prune=prune, refresh=refresh, force=force, adopt=adopt, on_event=on_event
+        ),
         lambda report: views.plan(report, output.verbose, diff),
         changes_are_status=exit_code,
         has_replicas=True,
@@ -136,14 +144,18 @@ def up(
     output: Output,
     prune: options.Prune = False,
     refresh: options.Refresh = False,
+    force: options.Force = False,
+    adopt: options.Adopt = False,
     check: Annotated[bool, typer.Option("--check", help="The same as plan.")] = False,
     diff: options.Diff = False,
 ) -> int:
     """Make the fleet match the files."""
     if check:
-        return _plan(fleet, output, prune, refresh, exit_code=False, diff=diff)
+        return _plan(fleet, output, prune, refresh, force, adopt, exit_code=False, diff=diff)
     return output.run(
-        lambda on_event: infdeploy.up(fleet, prune=prune, refresh=refresh, strict=output.strict, on_event=on_event),
+        lambda on_event: infdeploy.up(
+            fleet, prune=prune, refresh=refresh, force=force, adopt=adopt, strict=output.strict, on_event=on_event
+        ),
         views.rollout,
         has_replicas=True,
     )
@@ -178,6 +190,8 @@ def restart(fleet: Fleet, output: Output) -> int:
     return output.run(lambda on_event: infdeploy.restart(fleet, on_event=on_event), views.rollout, has_replicas=True)
 
 
+app.command()(status_commands.health)
+app.command()(status_commands.drift)
 app.command()(history.rollback)
 app.command()(history.history)
 
@@ -202,5 +216,7 @@ def logs(
 
 app.command()(housekeeping_commands.lock)
 app.command()(housekeeping_commands.gc)
+app.command()(bench)
+app.command("import")(import_servers)
 app.command()(template_commands.command)
 app.add_typer(template_commands.templates_app, name="templates")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,7 +14,7 @@ from infdeploy.cli.terminal import Part, write
 
 if TYPE_CHECKING:
     from infdeploy.operations.fit import FitReport
-    from infdeploy.sizing import Fit
+    from infdeploy.sizing.verdict import Fit
 
 _BAR_WIDTH = 50
 
@@ -55,7 +55,7 @@ def fit(
             precision=precision,
             extra_vars=extra_vars or (),
         ),
-        lambda report: _show(cast("FitReport", report)),
+        _show,
     )
 
 

@@ -6,7 +6,7 @@ import functools
 import getpass
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -60,7 +60,9 @@ ExtraVars = Annotated[
 Forks = Annotated[int | None, typer.Option("--forks", "-f", min=1, help="Hosts to work on at once. Default: all.")]
 LongForks = Annotated[int | None, typer.Option("--forks", min=1, help="Hosts to connect to at once. Default: all.")]
 Prune = Annotated[bool, typer.Option("--prune", help="Also remove services that these files no longer name.")]
+Force = Annotated[bool, typer.Option("--force", help="Also set aside drop-ins and overrides, keeping a copy.")]
 Refresh = Annotated[bool, typer.Option("--refresh", help="Move pins to where tags and branches point now.")]
+Adopt = Annotated[bool, typer.Option("--adopt", help="Replace hand-run servers that hold new replicas' ports.")]
 AcceptKeys = Annotated[
     bool,
     typer.Option("--accept-new-host-keys", help="Add unknown hosts to known_hosts. A changed key is still refused."),
@@ -113,13 +115,18 @@ def _ask(prompt: str) -> str:
     return getpass.getpass(prompt) if sys.stdin.isatty() else sys.stdin.readline().rstrip("\r\n")
 
 
+@functools.cache
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(function, eval_str=True).parameters
+
+
 def with_shared_options(**replaced: Any) -> Callable[[Callable[..., int]], Callable[..., int]]:
     """Turns a command's `fleet` and `output` parameters into the options that make them. `replaced` retypes some."""
 
     def decorate(command: Callable[..., int]) -> Callable[..., int]:
-        own = inspect.signature(command, eval_str=True).parameters
+        own = _parameters(command)
         makers: dict[str, Callable[..., Any]] = {"fleet": fleet_options, "output": output_options}
-        groups = {name: inspect.signature(makers[name], eval_str=True).parameters for name in makers if name in own}
+        groups = {name: _parameters(makers[name]) for name in makers if name in own}
 
         @functools.wraps(command)
         def wrapper(**given: Any) -> int:

@@ -9,15 +9,16 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from infdeploy.cli.terminal import harmless, is_interactive, write
-from infdeploy.operations.reports import Event, OnEvent
+from infdeploy.cli.terminal import is_interactive, write
+from infdeploy.operations.reports import ANSWERED, ASKING, Event, OnEvent
+from infdeploy.safe_text import harmless
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.live import Live
 
 _REPEAT_SECONDS = 10
-_ROUTINE = ("connecting", "connected", "staging", "staged")
+_ROUTINE = ("connecting", "connected", "staging", "staged", ASKING, ANSWERED)
 
 
 @contextlib.contextmanager
@@ -65,6 +66,11 @@ class _LiveTable:
     def show(self, event: Event) -> None:
         key, now = (event.host, event.subject), time.monotonic()
         with self._lock:
+            if event.phase in (ASKING, ANSWERED):
+                # It would draw over the question.
+                if self._live and not self._closed:
+                    self._live.stop() if event.phase == ASKING else self._live.start()
+                return
             began = self._rows[key][1] if key in self._rows and self._rows[key][2] is None else now
             self._rows[key] = event, began, now if event.outcome else None
             if event.outcome == "good" and event.phase in _ROUTINE:

@@ -8,13 +8,15 @@ import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from infdeploy.cli import views
 from infdeploy.cli.progress import progress_display
 from infdeploy.findings import Finding, InfdeployError
-from infdeploy.operations.reports import OnEvent, Report
+from infdeploy.operations.reports import OnEvent, Outcome, Report
 
 FINE, FAILED, BAD_INPUT, DIFFERENCES, INTERRUPTED = 0, 1, 2, 3, 130
+Reported = TypeVar("Reported", bound=Outcome)
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,12 @@ class Output:
 
     def run(
         self,
-        operation: Callable[[OnEvent], Report],
-        view: Callable[[Report], None],
+        operation: Callable[[OnEvent], Reported],
+        view: Callable[[Reported], None],
         warnings_are_bad_input: bool = False,
         changes_are_status: bool = False,
         has_replicas: bool = False,
+        view_has_findings: bool = False,
     ) -> int:
         try:
             with progress_display(self.verbose) as on_event:
@@ -40,17 +43,17 @@ class Output:
             return status
         if self.strict:
             report = replace(report, findings=tuple(replace(one, severity="error") for one in report.findings))
-        self.finish(report, view)
-        if not report.ok:
+        self.finish(report, view, view_has_findings)
+        if report.has_errors:
             return BAD_INPUT if warnings_are_bad_input else FAILED
         return DIFFERENCES if changes_are_status and report.has_changes else FINE
 
-    def finish(self, report: Report, view: Callable[[Report], None]) -> None:
+    def finish(self, report: Reported, view: Callable[[Reported], None], view_has_findings: bool = False) -> None:
         try:
             if self.as_json:
                 print(json.dumps(report.to_json(), indent=2), flush=True)
             else:
-                views.findings(report.findings)
+                views.findings(() if view_has_findings else report.findings)
                 view(report)
         except BrokenPipeError:
             views.stop_writing()

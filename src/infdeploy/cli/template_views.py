@@ -7,8 +7,9 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
-from infdeploy.cli.terminal import harmless, write
+from infdeploy.cli.terminal import write
 from infdeploy.operations.reports import Report
+from infdeploy.safe_text import harmless
 
 if TYPE_CHECKING:
     from infdeploy.operations.catalogue import CatalogueReport, Entry

@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 import threading
 from typing import TextIO
 
+from infdeploy.safe_text import harmless
+
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _writing = threading.Lock()
 
 Part = str | tuple[str, str]
-
-
-def harmless(text: str) -> str:
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], _COLOUR_CODE.sub("", text))
 
 
 def is_interactive(stream: TextIO) -> bool:

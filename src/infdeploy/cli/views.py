@@ -13,6 +13,7 @@ from pathlib import Path
 
 from infdeploy.cli.terminal import Part, write
 from infdeploy.findings import Finding
+from infdeploy.host_names import fold
 from infdeploy.operations.reports import Gateway, LogLine, Replica, Report
 
 _PLANNED = {"create": ("+", "green"), "update": ("~", "yellow"), "remove": ("-", "red"), "none": ("=", "dim")}
@@ -66,7 +67,7 @@ def render(report: Report) -> None:
         by_assumptions.setdefault(assumed, []).append(host)
     for assumed, hosts in by_assumptions.items():
         write()
-        write(f"Assumed of {_some(hosts)}:")
+        write(f"Assumed of {fold(hosts, 4)}:")
         for line in assumed:
             write(f"  - {line}")
 
@@ -111,7 +112,7 @@ def rollout(report: Report) -> None:
             write(f"    {example.curl}")
     for command, hosts in itertools.groupby(report.boot_commands, report.boot_commands.__getitem__):
         write()
-        write(f"To start again after a reboot, have {_some(list(hosts))} run: {command}")
+        write(f"To start again after a reboot, have {fold(hosts, 4)} run: {command}")
     counts = Counter(_outcome(one)[0] for one in _everything(report))
     write()
     summary = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
@@ -145,6 +146,8 @@ def _planned(one: Replica | Gateway, has_batches: bool) -> list[Part]:
 
 
 def _outcome(replica: Replica | Gateway) -> tuple[str, str]:
+    if replica.result == "done" and replica.reasons == ("restarted",):
+        return "restarted", "green"
     if replica.result == "done":
         return _DONE[replica.action], "dim" if replica.action == "none" else "green"
     return str(replica.result).replace("_", " "), "red" if replica.result == "failed" else "yellow"
@@ -156,7 +159,7 @@ def _place(replica: Replica | Gateway) -> list[Part]:
     gpus = f"GPU {','.join(map(str, replica.gpus))}" if replica.gpus else ""
     return [
         replica.host,
-        f"slot {replica.slot}",
+        f"slot {replica.slot}" + ("" if replica.rank is None else f", rank {replica.rank}"),
         "" if replica.endpoint or not replica.port else f"port {replica.port}",
         gpus,
     ]
@@ -177,7 +180,3 @@ def _diff(replica: Replica | Gateway) -> None:
         write((f"  {replica.host} {replica.name}:", "dim"))
     for line in replica.diff.split("\n")[:-1]:
         write("  ", (line, _DIFF_STYLES.get(line[:1], "")))
-
-
-def _some(hosts: Sequence[str]) -> str:
-    return ", ".join(hosts) if len(hosts) <= 4 else f"{', '.join(hosts[:3])} and {len(hosts) - 3} more"

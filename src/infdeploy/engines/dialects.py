@@ -6,9 +6,6 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from infdeploy.documents.text import quoted
@@ -53,6 +50,10 @@ def version_in_image(engine: Engine, image: str) -> Version | None:
 
 def version_in_pins(engine: Engine, requirements: Iterable[str]) -> Version | None:
     for text in requirements:
+        # Slow to import, and most services have none.
+        from packaging.requirements import InvalidRequirement, Requirement
+        from packaging.utils import canonicalize_name
+
         try:
             requirement = Requirement(text)
         except InvalidRequirement:
@@ -108,6 +109,8 @@ def hold_to_template(dialect: Dialect, template: Template, findings: Findings) -
     """A template may say which versions it is for."""
     if not template.engine_versions:
         return
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
     title, origin, written = dialect.engine.title, template.engine_versions_origin, template.engine_versions
     measured_on = parse_version(written)
     try:

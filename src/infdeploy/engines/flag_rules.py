@@ -70,7 +70,17 @@ def count_gpus(engine: Engine, template: Template, given: Mapping[str, Given], f
         return template.requirements.gpus
     if not engine.parallelism:
         return int(bool(template.gpu_types))
-    return math.ceil(total / _size(engine.nodes_flag or "", given, findings))
+    nodes = _size(engine.nodes_flag or "", given, findings)
+    if nodes > 1:
+        origin = given[engine.nodes_flag or ""].origin
+        if total % nodes:
+            message = f"the engine's parallelism uses {total} GPU(s), which {nodes} nodes cannot share evenly"
+            findings.error("bad-flag", message, f"make --{engine.parallelism[0]} count the GPUs of all nodes", origin)
+        for key in engine.shared_parallelism.keys() & keys:
+            if _size(key, given, findings) > 1:
+                fix = f"use `replicas`, or add --{engine.shared_parallelism[key]}"
+                findings.error("bad-flag", f"--{key} by itself cannot span nodes", fix, origin)
+    return math.ceil(total / nodes)
 
 
 def _size(key: str, given: Mapping[str, Given], findings: Findings) -> int:

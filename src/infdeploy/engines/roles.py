@@ -13,6 +13,9 @@ from infdeploy.documents.tree import Table
 from infdeploy.findings import BadInput, Findings, Origin, did_you_mean
 from infdeploy.resources import data_folder
 
+# The name that a role's launcher has among the shipped files.
+LAUNCHER = "infdeploy_launcher.py"
+
 
 @dataclass(frozen=True)
 class Engine:
@@ -43,6 +46,8 @@ class Engine:
     api_key: Mapping[str, str] = field(default_factory=dict)
     open_routes: Sequence[str] = ()
     busy_gauges: Sequence[str] = ()
+    disaggregation: Mapping[str, Any] = field(default_factory=dict)
+    metrics: Mapping[str, Sequence[str]] = field(default_factory=dict)
     readiness: Mapping[str, Any] = field(default_factory=dict)
     title: str = ""
     other_names: Sequence[str] = ()
@@ -66,6 +71,10 @@ class Engine:
     removed_flags: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     removed_values: Mapping[str, Mapping[str, Mapping[str, str]]] = field(default_factory=dict)
     speculation: Mapping[str, Any] = field(default_factory=dict)
+    ranks: Mapping[str, Any] = field(default_factory=dict)
+    install: Mapping[str, Any] | None = None
+    # The file that `ranks.launcher` names.
+    launcher: Path | None = None
     # The role's `flags/VERSION.json` files, by version.
     flag_tables: Mapping[str, Path] = field(default_factory=dict)
 
@@ -87,7 +96,10 @@ class Engines:
             if fields is None:
                 return None
             tables = {path.stem: path for folder in self._folders for path in (folder / name).glob("flags/*.json")}
-            self._loaded[name] = Engine(name, **{"title": name, **fields}, flag_tables=tables)
+            script = fields.get("ranks", {}).get("launcher")
+            places = [folder / name / script for folder in self._folders] if script else []
+            launcher = max(reversed(places), key=Path.is_file, default=None)
+            self._loaded[name] = Engine(name, **{"title": name, **fields}, flag_tables=tables, launcher=launcher)
         return self._loaded[name]
 
     def _by_other_name(self, name: str, origin: Origin, findings: Findings) -> Engine | None:

@@ -9,11 +9,8 @@ from infdeploy.documents.reading import parse_document, read_text
 from infdeploy.documents.toml_syntax import TomlTable, opens_like_toml, parse_toml
 from infdeploy.documents.tree import Table
 from infdeploy.findings import BadInput, Findings, Origin
-from infdeploy.formats.inference_yaml import read_inference_yaml
 from infdeploy.formats.json_template import read_json_template
-from infdeploy.formats.ninfer import read_ninfer
 from infdeploy.formats.placeholders import Lookup, Placeholders
-from infdeploy.formats.serving_card import read_serving_card
 from infdeploy.formats.template import Overrides, Setting, Template
 
 __all__ = ["Overrides", "Setting", "Template", "read_template", "read_template_document"]
@@ -44,10 +41,16 @@ def read_template(
     errors_before, overrides = findings.errors_reported, overrides or Overrides()
     engine, model = document.get("engine"), document.get("model")
     if isinstance(document, TomlTable) or isinstance(engine, Table) or (isinstance(model, Table) and "path" in model):
+        from infdeploy.formats.ninfer import read_ninfer
+
         template = read_ninfer(document, overrides, findings)
     elif "servingcard" in document or (engine is None and any(key in document for key in _CARD_KEYS)):
+        from infdeploy.formats.serving_card import read_serving_card
+
         template = read_serving_card(document, Placeholders(lookup, findings), overrides, findings)
     elif "cluster" in document or str(engine).lower() == "vllm_openai" or (isinstance(model, Table) and not engine):
+        from infdeploy.formats.inference_yaml import read_inference_yaml
+
         template = read_inference_yaml(document, overrides, findings)
     else:
         template = read_json_template(document, Placeholders(lookup, findings), findings)

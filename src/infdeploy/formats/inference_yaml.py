@@ -40,8 +40,7 @@ def read_inference_yaml(document: Table, overrides: Overrides, findings: Finding
     if module := _read_module(scripts, model["module"], model.origin_of("module"), findings):
         _check_sync(module, declared, findings)
     gpus = cluster.get("gpus_per_worker", 1)
-    message = "this version of infdeploy checks an inference.yaml, and cannot launch one"
-    fix = "serve its model from a JSON template with the engine vllm"
+    message, fix = f"there is no {display_path(scripts)} to ship", "keep the file beside its scripts/ folder"
     return Template(
         origin=fields.origin,
         format="inference-yaml",
@@ -50,8 +49,9 @@ def read_inference_yaml(document: Table, overrides: Overrides, findings: Finding
         model=f"{model['module']}:app",
         title=module.model if module and module.model else "",
         gpus=gpus,
-        replicas=cluster["num_workers"] // pipeline,
-        nodes=pipeline,
+        # One cluster. The module says how many copies of the model Serve spreads over it.
+        replicas=1,
+        nodes=cluster["num_workers"],
         files=(("scripts", scripts.absolute(), model.origin_of("module")),) if module else (),
         packages=tuple(fields.get("requirements") or ()),
         capacity=Capacity(max_concurrent=cluster.get("max_ongoing_requests")),
@@ -64,8 +64,9 @@ def read_inference_yaml(document: Table, overrides: Overrides, findings: Finding
             cpus=cluster.get("cpus_per_worker", 8),
             ram_gb=cluster.get("min_host_ram_gb_per_worker"),
             disk_gb=cluster.get("min_disk_gb_per_worker"),
+            repositories=(module.model,) if module and module.model else (),
         ),
-        blockers=(Finding("error", "not-launchable", message, fix, fields.origin_of("engine")),),
+        blockers=(Finding("error", "not-launchable", message, fix, fields.origin_of("model")),) if not module else (),
     )
 
 

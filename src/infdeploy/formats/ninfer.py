@@ -12,8 +12,8 @@ from infdeploy.documents.normalising import Normaliser
 from infdeploy.documents.schema import check
 from infdeploy.documents.toml_syntax import TomlTable
 from infdeploy.documents.tree import Table
-from infdeploy.findings import Finding, Findings, Origin, did_you_mean
-from infdeploy.formats import ninfer_rules
+from infdeploy.findings import Findings, Origin, did_you_mean
+from infdeploy.formats import ninfer_nodes, ninfer_rules
 from infdeploy.formats.ninfer_fields import FieldPath, flag_fields, overlaid, schema, section, value_at, with_value
 from infdeploy.formats.placeholders import FILES_MARK, PORT_MARK, STATE_MARK
 from infdeploy.formats.template import Capacity, Overrides, Requirements, Setting, Template, flag_key
@@ -52,6 +52,8 @@ def read_ninfer(document: Table, overrides: Overrides, findings: Findings) -> Te
     model = overrides.model or _artifact(config["model"], files, findings)
     # The server runs among the shipped files, and the file that it is given lies elsewhere.
     in_file = model if model.startswith(("/", "~/")) else f"{FILES_MARK}/{model.removeprefix('./')}"
+    if overrides.model and "distributed" in config:
+        config = _with_artifacts(config, overrides.model)
     config, host_paths = _with_paths_for_host(with_value(config, ("model", "path"), in_file), files)
     server, engine = section(effective, "server"), section(effective, "engine")
     if server.get("api_key"):
@@ -76,11 +78,10 @@ def read_ninfer(document: Table, overrides: Overrides, findings: Findings) -> Te
         bind=server.get("host"),
         port=server.get("port", 8080),
         gpus=_gpus(effective),
-        nodes=len(distributed["nodes"]) if distributed else 1,
         files=tuple(files),
         requirements=Requirements(paths=host_paths),
         capacity=Capacity(engine.get("max_concurrency", 1), engine.get("max_context", 8192)),
-        blockers=(_not_launchable(effective),) if distributed else (),
+        **(ninfer_nodes.template_fields(distributed) if distributed else {}),
     )
 
 
@@ -159,6 +160,14 @@ def _artifact(model: Table, files: list[_Shipped], findings: Findings) -> str:
     return str(entry)
 
 
+def _with_artifacts(config: Table, model: str) -> Table:
+    """Nodes that had the model at the coordinator's path have its replacement there too."""
+    replaced = value_at(config, ("model", "path"))
+    nodes = config["distributed"]["nodes"]
+    moved = [with_value(node, ("artifact",), model) if node["artifact"] == replaced else node for node in nodes]
+    return with_value(config, ("distributed", "nodes"), moved)
+
+
 def _with_paths_for_host(config: Table, files: list[_Shipped]) -> tuple[Table, tuple[str, ...]]:
     """Relative inputs ship with the release; absolute ones have to be on the host."""
     host_paths = []
@@ -183,9 +192,3 @@ def _gpus(effective: Table) -> int | tuple[int, ...]:
     # Device 0 is the default, which files repeat without meaning that very GPU.
     device = section(effective, "engine").get("device", 0)
     return (device,) if device else 1
-
-
-def _not_launchable(effective: Table) -> Finding:
-    message = "this version of infdeploy checks NInfer's [distributed], and cannot launch it"
-    fix = "start it on the coordinator with the line that `infdeploy command` prints"
-    return Finding("error", "not-launchable", message, fix, effective.origin_of("distributed"))

@@ -141,6 +141,12 @@ class Template:
     gpus: int | tuple[int, ...] | None = None
     replicas: int | None = None
     nodes: int = 1
+    # Where the file lists its nodes, the first of which starts the others: each one's devices, and its address.
+    node_gpus: tuple[tuple[int, ...], ...] = ()
+    node_addresses: tuple[str, ...] = ()
+    rendezvous_port: int | None = None
+    # How long the engine is set to take over a stop.
+    shutdown_seconds: int = 0
     # Local files that ship into the working folder: each one's name there, its path and where it is named.
     files: tuple[tuple[str, Path, Origin], ...] = ()
     # Further Python packages that it needs.

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import itertools
 import json
 import os
 import signal
 import sys
 import threading
 import time
-import traceback
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import accounts
-from .calls import Call, HostError, Json
+from .calls import Call, HostError, Json, exclusively
 from .layout import expand_home
 from .store import Store
+
+if TYPE_CHECKING:
+    from .loader import Sources
 
 # Starts every line that is ours, so that whatever a login shell prints is ignored.
 MARK = "infdeploy> "
@@ -25,6 +28,10 @@ HEARTBEAT_SECONDS = 5
 _OPERATOR_SILENCE_LIMIT = 60
 _MODULES = {
     "observe": "observe",
+    **dict.fromkeys(("examine", "measure_again"), "examining"),
+    "stage_gateway": "gateway_staging",
+    "try_gateway": "gateway_trial",
+    "audit": "auditing",
     **dict.fromkeys(("prepare", "stage"), "staging"),
     **dict.fromkeys(("describe_image", "is_insecure", "survey_image"), "images"),
     **dict.fromkeys(("pull_image", "missing_layers", "load_image"), "images"),
@@ -33,30 +40,36 @@ _MODULES = {
     "stream": "logs",
     **dict.fromkeys(("switch", "reinstate", "verify", "suspend", "remove"), "switching"),
     **dict.fromkeys(("contact", "mark_withdrawn", "history"), "switching"),
-    **dict.fromkeys(("stage_gateway", "apply_gateway", "remove_gateway"), "gateway_calls"),
+    **dict.fromkeys(("apply_gateway", "remove_gateway"), "gateway_calls"),
     **dict.fromkeys(("withdraw", "await_idle", "admit"), "gateway_calls"),
     "await_unlock": "locking",
+    "switch_rank": "ranks",
+    **dict.fromkeys(("await_peers", "reach_peers", "stop_awaiting", "check_workers"), "peers"),
+    "inspect_servers": "inspecting",
+    **dict.fromkeys(("enrol", "disown"), "adoption"),
+    "bench_replica": "bench",
 }
 
 
-def serve() -> None:
+def serve(sources: Sources) -> None:
     # Losing the operator must not end a switch half way. Unlike SIG_IGN, a handler is not inherited by servers.
     for number in (signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: None)
     os.umask(0o022)
     os.chdir("/")
     os.environ["PATH"] = os.environ.get("PATH", os.defpath) + ":/usr/local/bin:/usr/sbin:/sbin"
-    agent = _Agent()
+    agent = _Agent(sources)
     threading.Thread(target=agent.beat, daemon=True).start()
     threading.Thread(target=agent.watch_operator, daemon=True).start()
     try:
         agent.listen()
     finally:
-        agent.operator_gone.set()
+        agent.leave()
 
 
 class _Agent:
-    def __init__(self) -> None:
+    def __init__(self, sources: Sources) -> None:
+        self._sources, self._holds_lock = sources, False
         self.operator_gone = threading.Event()
         self._writing = threading.Lock()
         self._last_heard = time.monotonic()
@@ -64,7 +77,9 @@ class _Agent:
     def listen(self) -> None:
         pieces: list[bytes] = []
         stream: Any = sys.stdin.buffer
-        while (chunk := stream.read1(1 << 20)) and not self.operator_gone.is_set():
+        for chunk in itertools.chain(self._sources.early, iter(lambda: stream.read1(1 << 20), b"")):
+            if self.operator_gone.is_set():
+                return
             self._last_heard = time.monotonic()
             *ends, rest = chunk.split(b"\n")
             for end in ends:
@@ -78,11 +93,15 @@ class _Agent:
     def watch_operator(self) -> None:
         while time.monotonic() - self._last_heard < _OPERATOR_SILENCE_LIMIT:
             time.sleep(1)
+        self.leave()
+
+    def leave(self) -> None:
+        """Once every switch has ended. Python's own tidying up would only keep the host locked for longer."""
         self.operator_gone.set()
         for thread in threading.enumerate():
             if not thread.daemon and thread is not threading.main_thread():
                 thread.join()
-        os._exit(1)
+        os._exit(0)
 
     def beat(self) -> None:
         while not self.operator_gone.wait(HEARTBEAT_SECONDS):
@@ -94,7 +113,12 @@ class _Agent:
         try:
             module = importlib.import_module(f"{__package__}.{_MODULES[request['call']]}")
             store = Store(_root(request["root"]))
-            self._send({"id": number, "result": getattr(module, request["call"])(call, store, **request["arguments"])})
+            result = getattr(module, request["call"])(call, store, **request["arguments"])
+            self._holds_lock |= bool(request["arguments"].get("holder"))
+            if self._holds_lock:
+                with exclusively("sources"):
+                    self._sources.keep(store.root)
+            self._send({"id": number, "result": result})
         except Exception as error:
             self._send({"id": number, "error": _as_host_error(error).to_json()})
 
@@ -119,6 +143,8 @@ def _as_host_error(error: Exception) -> HostError:
         return error
     if isinstance(error, OSError):
         return HostError.from_os_error(error)
+    import traceback
+
     # The error's own text is left out, as it could quote a secret.
     frames = [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in traceback.extract_tb(error.__traceback__)]
     return HostError(

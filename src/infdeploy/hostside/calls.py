@@ -5,10 +5,10 @@ from __future__ import annotations
 import errno
 import os
 import threading
-from typing import Any, Callable, Dict, Sequence
+from typing import Any, Callable, Dict, Sequence, TypeVar
 
 Json = Dict[str, Any]
-
+Value = TypeVar("Value")
 
 _locks: dict[str, threading.Lock] = {}
 
@@ -16,6 +16,28 @@ _locks: dict[str, threading.Lock] = {}
 def exclusively(name: str) -> threading.Lock:
     """Calls run in parallel, and may want the same account, image or model."""
     return _locks.setdefault(name, threading.Lock())
+
+
+def meanwhile(work: Callable[..., Value], *arguments: Any) -> Callable[[], Value]:
+    """Starts work in a thread. What it returns waits for the result. `concurrent.futures` is slow to import."""
+    results: list[Value] = []
+    errors: list[BaseException] = []
+
+    def run() -> None:
+        try:
+            results.append(work(*arguments))
+        except BaseException as error:
+            errors.append(error)
+
+    def result() -> Value:
+        thread.join()
+        if errors:
+            raise errors[0]
+        return results[0]
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return result
 
 
 class HostError(Exception):

@@ -40,8 +40,8 @@ def run(
     deadline = time.monotonic() + timeout
     kept: list[str] = []
     unfinished = b""
-    with process:
-        assert process.stdout
+    assert process.stdout
+    with process.stdout:
         try:
             while time.monotonic() < deadline:
                 if cancelled is not None and cancelled.is_set():
@@ -63,7 +63,17 @@ def run(
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
+                # On a stuck driver, nvidia-smi outlives even that.
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(1)
     raise HostError("timeout", f"{argv[0]} did not finish in {timeout:.0f}s", "look at the host's load", kept[-10:])
+
+
+def which(program: str, path: str | None = None) -> str | None:
+    """As `shutil.which`, whose module loads every compressor."""
+    folders = [""] if "/" in program else (os.environ.get("PATH", os.defpath) if path is None else path).split(":")
+    places = (os.path.join(folder, program) for folder in folders)
+    return next((place for place in places if os.path.isfile(place) and os.access(place, os.X_OK)), None)
 
 
 def must(argv: Sequence[str], timeout: float = 60) -> list[str]:

@@ -8,7 +8,6 @@ import glob
 import json
 import os
 import stat
-import tempfile
 from typing import Any, Mapping, NamedTuple
 
 from . import accounts
@@ -87,7 +86,8 @@ class Drafts:
 def _draft(path: str, file: File, prefix: str) -> str:
     folder = os.path.dirname(path)
     os.makedirs(folder, exist_ok=True)
-    descriptor, temporary = tempfile.mkstemp(dir=folder, prefix=prefix)
+    temporary = f"{folder}/{prefix}{os.urandom(8).hex()}"
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         with open(descriptor, "wb") as stream:
             stream.write(file.content.encode())

@@ -129,14 +129,20 @@ def _login_key(server: str) -> str:
     return "https://index.docker.io/v1/" if server == DOCKER_HUB else server
 
 
-def _get(path: str) -> Any:
+def create(name: str, settings: Json) -> None:
+    """A container like one that was inspected. No command line can say all of that."""
+    _get(f"/containers/create?name={quote(name)}", json.dumps(settings).encode())
+
+
+def _get(path: str, body: bytes | None = None) -> Any:
     """None for 404. The engine's own API is used for reading, as it is polled and the program is slow to start."""
     address = os.environ.get("DOCKER_HOST", "")
     try:
-        reply = web.exchange(address[len("unix://") :] if address.startswith("unix://") else _SOCKET, path, 60)
+        socket = address[len("unix://") :] if address.startswith("unix://") else _SOCKET
+        reply = web.exchange(socket, path, 60, body, {"Content-Type": "application/json"})
     except OSError as error:
         raise HostError("no-docker", f"Docker does not answer: {error}", "start the Docker engine") from None
-    if reply.status not in (200, 404):
+    if reply.status not in (200, 201, 404):
         raise HostError("docker-failed", f"Docker says: {reply.text.strip()}", "look at the Docker engine's log")
     return reply.json() if reply.status == 200 else None
 

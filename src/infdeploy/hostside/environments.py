@@ -1,4 +1,4 @@
-"""Builds the virtual environment that `install` describes. Once built, it never changes."""
+"""Builds the virtual environment that `install` describes. If its packages are changed, it puts them back."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import urllib.error
 import urllib.request
 from typing import Mapping
 
-from . import commands, disk
+from . import commands, disk, packages
 from .calls import Call, HostError, Json
 from .downloads import PROXY_VARIABLES
 
@@ -18,32 +18,41 @@ _INSTALL_TIMEOUT = 4 * 3600
 
 
 def ensure(call: Call, folder: str, install: Json, variables: Mapping[str, str]) -> None:
-    # A virtual environment cannot be moved into place, so a marker says that it is whole.
-    marker = f"{folder}/infdeploy-packages.txt"
-    if os.path.exists(marker):
+    if os.path.exists(packages.marker(folder)):
+        _repair(call, folder, install, variables)
         return
     try:
         _create(call, folder, install.get("python") or sys.executable)
-        pip = [f"{folder}/bin/python", "-m", "pip", "--disable-pip-version-check", "--no-input"]
-        status, output = commands.run(
-            [*pip, "install", "--progress-bar=off", *_index_options(install), "--", *install["pip"]],
-            _INSTALL_TIMEOUT,
-            {
-                name: value
-                for name, value in variables.items()
-                if name.startswith("PIP_") or name.upper() in PROXY_VARIABLES
-            },
-            lambda lines: call.progress("installing", lines[-1].strip()[:200]),
-            call.operator_gone,
-        )
-        if status:
-            raise HostError("install-failed", "pip could not install the packages", "correct `install`", output[-15:])
-        packages = commands.must([*pip, "list", "--format=freeze"], 300)
+        _install(call, folder, install, variables, "--", *install["pip"])
+        listed = commands.must([*packages.pip(folder), "list", "--format=freeze"], 300)
         os.sync()
-        disk.write(marker, disk.File("".join(f"{line}\n" for line in packages if "==" in line)))
+        disk.write(packages.marker(folder), disk.File("".join(f"{line}\n" for line in listed if "==" in line)))
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
+
+
+def _repair(call: Call, folder: str, install: Json, variables: Mapping[str, str]) -> None:
+    changed = packages.changed(folder)
+    if any(built for built, _ in changed.values()):
+        # By the same requirements first, since one that came from a file or a URL is on no index.
+        _install(call, folder, install, variables, f"--constraint={packages.marker(folder)}", "--", *install["pip"])
+        if rest := [f"{name}=={built}" for name, (built, _) in packages.changed(folder).items() if built]:
+            _install(call, folder, install, variables, "--no-deps", "--", *rest)
+    if added := [name for name, (built, _) in changed.items() if not built]:
+        commands.must([*packages.pip(folder), "uninstall", "--yes", "--", *added], 600)
+
+
+def _install(call: Call, folder: str, install: Json, variables: Mapping[str, str], *arguments: str) -> None:
+    status, output = commands.run(
+        [*packages.pip(folder), "install", "--progress-bar=off", *_index_options(install), *arguments],
+        _INSTALL_TIMEOUT,
+        {name: text for name, text in variables.items() if name.startswith("PIP_") or name.upper() in PROXY_VARIABLES},
+        lambda lines: call.progress("installing", lines[-1].strip()[:200]),
+        call.operator_gone,
+    )
+    if status:
+        raise HostError("install-failed", "pip could not install the packages", "correct `install`", output[-15:])
 
 
 def _create(call: Call, folder: str, python: str) -> None:

@@ -76,7 +76,11 @@ def _ask(call: Call, release: Json, arguments: list[str], workdir: str | None) -
     if container:
         argv, env, folder = _in_container(release, container, workdir), dict(os.environ), "/"
     else:
-        argv, env, folder = _on_host(release), release["env"], workdir or release["home"]
+        argv, env, folder = (
+            as_account(release["account"], release["argv"][0]),
+            release["env"],
+            workdir or release["home"],
+        )
     with tempfile.TemporaryFile() as output:
         try:
             process = subprocess.Popen(
@@ -119,8 +123,7 @@ def _is_listening(pid: int) -> bool:
     return any(listener.socket in held for listener in processes.listeners(pid))
 
 
-def _on_host(release: Json) -> list[str]:
-    program, account = release["argv"][0], release["account"]
+def as_account(account: str, program: str) -> list[str]:
     if os.geteuid() != 0:
         return [program]
     uid, gid = accounts.ids(account)

@@ -122,7 +122,8 @@ def _images(store: Store, used: set[str | None], dry_run: bool) -> Iterator[Json
 
 def _folders(store: Store, releases: list[Json], dry_run: bool) -> Iterator[Json]:
     named = (path for one in releases for path in (one["environment"], one["home"], store.bundle(one["bundle"] or "")))
-    used = set(map(os.path.realpath, filter(None, named)))
+    routers = ((record["release"].get("router") or {}).get("environment") for record in store.gateways())
+    used = set(map(os.path.realpath, filter(None, (*named, *routers))))
     places = {
         "environment": store.environment(""),
         "files": store.bundle(""),

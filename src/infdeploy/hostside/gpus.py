@@ -4,30 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import re
-import shutil
-from concurrent.futures import ThreadPoolExecutor
 from typing import Iterable, Iterator, Sequence
 
 from . import commands
-from .calls import HostError, Json, exclusively
+from .calls import HostError, Json, exclusively, meanwhile
 
 _FIELDS = ("index", "uuid", "memory.total", "memory.free", "driver_version", "mig.mode.current")
 # A driver that does not know a field refuses the whole query. The newest is last.
 _NEWER_FIELDS = ("compute_cap", "fabric.state")
 _FAULT = re.compile(r"requires reset|unknown error|is lost", re.IGNORECASE)
+_last_seen: dict[str, str] = {}
 
 
 def observe() -> Json:
     """`problem` says why no new process can use the GPUs. That is no error yet: a service may need none."""
-    if not shutil.which("nvidia-smi"):
+    if not commands.which("nvidia-smi"):
         return {"gpus": [], "problem": "it has no nvidia-smi"}
     try:
-        with ThreadPoolExecutor() as pool:
-            topology, cuda, users = pool.submit(_smi, "topo", "-m"), pool.submit(_cuda_version), pool.submit(processes)
-            rows, complaints = _gpu_rows()
-        holders = users.result() if not complaints else []
-        links = _nvlinks(topology.result()[1])
-        cuda_version = cuda.result()
+        topology, cuda, users = meanwhile(_smi, "topo", "-m"), meanwhile(_cuda_version), meanwhile(processes)
+        rows, complaints = _gpu_rows()
+        holders = []
+        with contextlib.suppress(*[HostError] * bool(complaints)):
+            holders = users()
+        links, cuda_version = _nvlinks(topology()[1]), cuda()
     except HostError as error:
         return {"gpus": [], "problem": error.message}
     complaints += [f"GPU {row['index']} says {cell}" for row in rows for cell in row.values() if _FAULT.search(cell)]
@@ -40,15 +39,17 @@ def observe() -> Json:
         {
             "index": int(row["index"]),
             "name": row["name"],
-            "memory_mib": _number(row["memory.total"]),
-            "free_mib": _number(row["memory.free"]),
-            "compute_capability": _number(row.get("compute_cap", "")),
+            "memory_mib": number(row["memory.total"]),
+            "free_mib": number(row["memory.free"]),
+            "compute_capability": number(row.get("compute_cap", "")),
             "mig": row["mig.mode.current"] == "Enabled",
             "nvlinks": links.get(int(row["index"]), []),
             "users": [f"{program} (process {pid})" for gpu, pid, program in holders if gpu == row["uuid"]],
+            "holders": [(pid, program) for gpu, pid, program in holders if gpu == row["uuid"]],
         }
         for row in rows
     ]
+    _last_seen.update(rows[0] if rows else {})
     return {
         "gpus": gpus,
         "problem": complaints[0] if complaints else None,
@@ -57,9 +58,13 @@ def observe() -> Json:
     }
 
 
+def last_seen_driver() -> str | None:
+    return _last_seen.get("driver_version")
+
+
 def processes() -> list[tuple[str, int, str]]:
     """The GPU's UUID, the process id and its name, for each process that holds GPU memory."""
-    status, lines = _query("compute-apps", ("gpu_uuid", "pid", "process_name"))
+    status, lines = query("compute-apps", ("gpu_uuid", "pid", "process_name"))
     if status:
         raise HostError("driver", _complaint(lines), "repair the driver, or reboot the host")
     rows = ([cell.strip() for cell in line.split(",", 2)] for line in lines if line.count(",") >= 2)
@@ -79,7 +84,7 @@ def _gpu_rows() -> tuple[list[dict[str, str]], list[str]]:
     """A lost GPU is a line of complaint among the healthy ones' rows."""
     for known in reversed(range(len(_NEWER_FIELDS) + 1)):
         fields = (*_FIELDS, *_NEWER_FIELDS[:known], "name")
-        status, lines = _query("gpu", fields)
+        status, lines = query("gpu", fields)
         if not any("not a valid field" in line for line in lines):
             break
     cells = {line: [cell.strip() for cell in line.split(",", len(fields) - 1)] for line in lines if line.strip()}
@@ -108,7 +113,7 @@ def _nvlinks(matrix: list[str]) -> dict[int, list[int]]:
     }
 
 
-def _number(cell: str) -> float | None:
+def number(cell: str) -> float | None:
     """None for `[N/A]` and its kin, as a GB10 gives for its memory."""
     return float(cell) if re.fullmatch(r"\d+(\.\d+)?", cell) else None
 
@@ -117,7 +122,7 @@ def _complaint(lines: list[str]) -> str:
     return "nvidia-smi says: " + " ".join(lines[:2]).strip()
 
 
-def _query(kind: str, fields: Sequence[str]) -> tuple[int, list[str]]:
+def query(kind: str, fields: Sequence[str]) -> tuple[int, list[str]]:
     return _smi(f"--query-{kind}={','.join(fields)}", "--format=csv,noheader,nounits")
 
 

@@ -8,7 +8,7 @@ import os
 import re
 import socket
 import time
-from typing import NamedTuple
+from typing import Iterator, NamedTuple
 
 from .calls import HostError
 
@@ -22,6 +22,7 @@ _ANSWER_TIMEOUT = 10
 class Server(NamedTuple):
     backend: str
     status: str
+    address: str
 
     @property
     def is_out(self) -> bool:
@@ -40,8 +41,14 @@ class Master:
 
     def version(self) -> str | None:
         """Of the configuration that takes requests now. None if HAProxy does not answer."""
+        return self._info("description")
+
+    def worker(self) -> str | None:
+        return self._info("pid")
+
+    def _info(self, name: str) -> str | None:
         with contextlib.suppress(OSError):
-            found = re.search(r"^description: (\w+)", self._ask("@1 show info"), re.MULTILINE | re.IGNORECASE)
+            found = re.search(rf"^{name}: (\w+)", self._ask("@1 show info"), re.MULTILINE | re.IGNORECASE)
             return found[1] if found else None
         return None
 
@@ -52,7 +59,7 @@ class Master:
 
     def servers(self) -> dict[str, Server]:
         rows = csv.DictReader(self._ask("@1 show stat -1 4 -1").lstrip("# ").splitlines())
-        return {row["svname"]: Server(row["pxname"], row["status"]) for row in rows if row.get("status")}
+        return {row["svname"]: Server(row["pxname"], row["status"], row["addr"]) for row in rows if row.get("status")}
 
     def set_out(self, backend: str, name: str, out: bool) -> None:
         """Open requests go on."""
@@ -61,13 +68,20 @@ class Master:
 
     def open_requests(self, names: list[str]) -> int:
         """On these servers, in every worker. An earlier worker may yet send them what it has queued."""
-        count, is_earlier = 0, False
+        return sum(server in names or (is_earlier and server == "<none>") for _, server, is_earlier in self._streams())
+
+    def clients(self) -> set[str]:
+        """The address and port of each open request, as a connection carries only one."""
+        return {client for client, _, _ in self._streams()}
+
+    def _streams(self) -> Iterator[tuple[str, str, bool]]:
+        is_earlier = False
         for line in self._ask("show proc").splitlines():
             is_earlier = is_earlier or line.startswith("# old workers")
             if worker := re.match(r"(\d+)\s+worker", line):
-                streams = re.findall(r" fe=clients be=\S+ srv=(\S+)", self._ask(f"@!{worker[1]} show sess"))
-                count += sum(server in names or (is_earlier and server == "<none>") for server in streams)
-        return count
+                listed = self._ask(f"@!{worker[1]} show sess")
+                for client, server in re.findall(r" src=(\S+) fe=clients be=\S+ srv=(\S+)", listed):
+                    yield client, server, is_earlier
 
     def _ask(self, command: str) -> str:
         deadline, path = time.monotonic() + _ANSWER_TIMEOUT, f"{self._folder}/{SOCKET}"

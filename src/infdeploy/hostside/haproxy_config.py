@@ -83,10 +83,13 @@ def _backends(pools: list[Json]) -> Iterator[str]:
 
 def _requests_to(member: Json) -> Iterator[str]:
     check = f"    http-check send meth GET uri {haproxy_word(member['health'])} ver HTTP/1.1 hdr Host localhost"
+    if "key_paths" in member:
+        yield "    http-request del-header Authorization"
     if member["key"]:
         header = f'Authorization "Bearer %[str({encoded(member["key"])}),b64dec]"'
         check += f" hdr {header}"
-        yield f"    http-request set-header {header}"
+        paths = member.get("key_paths")
+        yield f"    http-request set-header {header}" + (f" if {{ path {paths} }}" if paths else "")
     yield from ("    option httpchk", check, "    http-check expect status 200")
 
 

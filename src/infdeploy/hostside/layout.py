@@ -48,6 +48,9 @@ class Layout:
     def stack(self, name: str) -> str:
         return f"{self.replica(name)}/compose.yaml"
 
+    def claim(self, name: str) -> str:
+        return f"{self.replica(name)}/claim"
+
     def launcher(self, name: str) -> str:
         return f"{self.replica(name)}/run.sh"
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import time
 
 from . import commands
-from .calls import Call, Json
+from .calls import Call, HostError, Json
+from .diagnosis import SOURCE_LINE, diagnose
 from .runtimes import Runner, runner_for
 from .secrets import Secrets
 from .store import Store
@@ -16,8 +18,10 @@ _TROUBLE = re.compile(
     r"|failed to|address already in use|unrecognized arguments|invalid argument|segmentation fault",
     re.IGNORECASE,
 )
-_SOURCE_LINE = re.compile(r"\braise \w|\bexcept \w|File \".*\", line \d")
 _CAUSES_SHOWN, _LAST_LINES_SHOWN, _WIDEST = 8, 10, 500
+_LINES_SEARCHED = 5000
+# These failures say all that there is to say, whatever the server may have logged on its way.
+_SELF_EXPLANATORY = ("check-failed", "too-slow", "key-not-enforced", "port-taken", "no-health-route", "gpu-held")
 _FOLLOW_LIMIT = 7 * 24 * 3600
 
 
@@ -43,7 +47,7 @@ def telling_lines(log: list[str]) -> list[str]:
     earlier, end = log[:-_LAST_LINES_SHOWN], log[-_LAST_LINES_SHOWN:]
     causes: dict[str, str] = {}
     for line in earlier:
-        if _TROUBLE.search(line) and not _SOURCE_LINE.search(line):
+        if _TROUBLE.search(line) and not SOURCE_LINE.search(line):
             # Each worker repeats the cause, with its own rank and time.
             causes.setdefault(re.sub(r"\d+", "", line), line)
     # An engine warns of many harmless things as it starts; exceptions go first.
@@ -51,8 +55,31 @@ def telling_lines(log: list[str]) -> list[str]:
     return [*(line for line in causes.values() if line in chosen), *(["..."] if earlier else []), *end]
 
 
+def explained(error: HostError, runner: Runner, since: float | None) -> tuple[HostError, list[str]]:
+    """The error, redacted, with its cause and the telling lines of the log; and the whole log."""
+    log: list[str] = []
+    if since is not None:
+        with contextlib.suppress(HostError):
+            runner.flush_log()
+            log = read(runner, _LINES_SEARCHED, since)
+    redact = Secrets(runner.layout, runner.name).redactor()
+    message, fix, said = redact(error.message), error.fix, list(map(redact, error.log))
+    shown = [*said, *telling_lines(log)]
+    found = None if error.code in _SELF_EXPLANATORY else diagnose([*log, *said])
+    if found:
+        message, fix = f"{message}: {found.signature.cause}", found.signature.fix
+        line = found.line.split("\r")[-1][:_WIDEST]
+        shown = shown if line in shown else [line, *shown]
+    return HostError(error.code, message, fix, shown), log
+
+
+def _router_record(store: Store, name: str) -> Json:
+    routers = ({**record, "release": record["release"].get("router") or {}} for record in store.gateways())
+    return next((record for record in routers if record["release"].get("name") == name), {})
+
+
 def stream(call: Call, store: Store, name: str, lines: int, follow: bool) -> Json:
-    state = store.state(name) or store.gateway(name)
+    state = store.state(name) or store.gateway(name) or _router_record(store, name)
     installed = [state["release"]] if "release" in state else store.installed(state) if state else []
     if not installed:
         try:

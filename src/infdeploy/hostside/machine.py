@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-import platform
 
 from .calls import Json
 
@@ -13,7 +13,7 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 def observe(model_cache: str) -> Json:
     return {
-        "architecture": _ARCHITECTURES.get(platform.machine(), platform.machine()),
+        "architecture": _ARCHITECTURES.get(os.uname().machine, os.uname().machine),
         "cores": os.cpu_count(),
         "ram_mib": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20,
         "free_disk_bytes": disk_of(model_cache)["free"],
@@ -26,3 +26,9 @@ def disk_of(path: str) -> Json:
         path = os.path.dirname(path)
     usage = os.statvfs(path)
     return {"path": path, "device": os.stat(path).st_dev, "free": usage.f_bavail * usage.f_frsize}
+
+
+def processor() -> str | None:
+    with contextlib.suppress(OSError), open("/proc/cpuinfo", errors="replace") as stream:
+        return next((line.partition(":")[2].strip() for line in stream if line.startswith("model name")), None)
+    return None

@@ -4,47 +4,68 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
-from concurrent.futures import ThreadPoolExecutor
 
-from . import accounts, disk, gateway_calls, gpus, machine, processes, staging, versions
-from .calls import Call, HostError, Json
+from . import (
+    accounts,
+    commands,
+    deviations,
+    disk,
+    gateway_facts,
+    gpus,
+    launches,
+    machine,
+    network,
+    packages,
+    processes,
+    versions,
+)
+from .calls import Call, HostError, Json, meanwhile
 from .layout import API_KEY, expand_home
 from .probe import Server
 from .runtimes import runner_for
 from .secrets import Secrets, fingerprint
-from .store import Store, probe_of
+from .store import Store, entry_of, is_follower, probe_of
 from .weights import lost_models
 
 _HEALTH_TIMEOUT = 25
 _PORTS_PER_SERVICE = 256
+# Until then a process that does not listen yet may still be the shell that starts it.
+_LAUNCH_SECONDS = 5
 
 
-def observe(call: Call, store: Store, needs: Json, nonce: str, holder: str | None = None) -> Json:
+def observe(
+    call: Call, store: Store, needs: Json, nonce: str, holder: str | None = None, patience: float | None = None
+) -> Json:
     """With a `holder`, the host is locked first, so that what is seen stays true."""
     store.check_format()
     if holder:
         store.lock(holder)
-    with ThreadPoolExecutor(16) as pool:
-        gpu_facts = pool.submit(gpus.observe) if needs["gpus"] else None
-        docker_facts = pool.submit(_docker, needs["images"]) if needs["docker"] else None
-        replicas = list(pool.map(lambda state: _replica(store, state, nonce), store.states()))
+    gpu_facts = meanwhile(gpus.observe) if needs["gpus"] else None
+    docker_facts = meanwhile(_docker, needs["images"]) if needs["docker"] else None
+    replicas = [wait() for wait in [meanwhile(_replica, store, state, nonce, patience) for state in store.states()]]
+    cards = gpu_facts() if gpu_facts else {"gpus": [], "problem": None}
+    placed = [(seen["release"], seen["launch"], seen.pop("pids", set())) for seen in replicas if seen["release"]]
+    strangers = launches.strangers(placed, cards["gpus"])
+    for card in cards["gpus"]:
+        del card["holders"]
+        card["strangers"] = strangers.get(card["index"], [])
     return {
         "root": store.root,
         "privileged": os.geteuid() == 0,
         "login": accounts.login(),
         "systemd": os.path.isdir("/run/systemd/system"),
-        "supervisor": staging.supervisor_version(store),
+        "supervisor": store.supervisor_version(),
         "machine": machine.observe(expand_home(needs["model_cache"] or store.models, accounts.login()[1])),
-        "gpus": gpu_facts.result() if gpu_facts else {"gpus": [], "problem": None},
-        "docker": docker_facts.result() if docker_facts else None,
-        "programs": [[name, path, shutil.which(name, path=path)] for name, path in needs["programs"]],
+        "gpus": cards,
+        "docker": docker_facts() if docker_facts else None,
+        "programs": [[name, path, commands.which(name, path=path)] for name, path in needs["programs"]],
         "engine_versions": {service: versions.installed(*query) for service, query in needs["engines"].items()},
         "accounts": {account: _ids(account) for account in needs["accounts"]},
         "bundles": [digest for digest in needs["bundles"] if os.path.isdir(store.bundle(digest))],
         "listeners": _foreign_listeners(needs["ports"], replicas),
         "replicas": replicas,
-        "gateways": gateway_calls.observe(store, needs["gateways"], nonce),
+        "network": network.observe(needs["gateways"]["address"]) if needs.get("network") else None,
+        "gateways": gateway_facts.observe(store, needs["gateways"], nonce),
     }
 
 
@@ -54,7 +75,7 @@ def _docker(references: list[str]) -> Json:
     return docker.observe(references)
 
 
-def _replica(store: Store, state: Json, nonce: str) -> Json:
+def _replica(store: Store, state: Json, nonce: str, patience: float | None) -> Json:
     seen: Json = {"state": state, "release": None, "running": False}
     installed = store.installed(state)
     if not installed:
@@ -64,12 +85,15 @@ def _replica(store: Store, state: Json, nonce: str) -> Json:
     probe = probe_of(state, release["id"])
     names = [*release["secrets"], *([API_KEY] if release["api_key"] else [])]
     files = {**{path: disk.File(text) for path, text in release["files"].items()}, **secrets.files(release)}
+    launch = entry_of(state, release["id"]).get("launch", {})
+    found = [*deviations.of_files(files, secrets.redactor()), *_of_environment(release)]
     seen.update(
         release=release,
+        launch=launch,
+        deviations=found,
         probe=probe,
         lost_models=lost_models(release),
         secrets={name: fingerprint(nonce, secrets.values.get(name, "")) for name in names},
-        edited=sorted(path for path, file in files.items() if not disk.is_intact(path, file)),
     )
     # A runtime that is down leaves its replicas not running; the other facts say why.
     with contextlib.suppress(HostError):
@@ -79,12 +103,34 @@ def _replica(store: Store, state: Json, nonce: str) -> Json:
         seen.update(
             running=status.running,
             starts_at_boot=status.starts_at_boot,
-            overrides=status.overrides,
+            incarnation=status.incarnation,
+            is_masked=status.is_masked,
+            pids=set(runner.pids(status)) if status.running and release["gpus"] else set(),
             # Docker holds a container's port while the server inside is still loading.
             holds_port=owns_port or (status.running and bool(release["image"])),
-            answering=owns_port and bool(probe) and server.health(_HEALTH_TIMEOUT) == 200,
+            answering=owns_port
+            and bool(probe)
+            and not is_follower(release)
+            and server.health(min(patience or _HEALTH_TIMEOUT, _HEALTH_TIMEOUT)) == 200,
         )
+        found += deviations.of_overrides(status.overrides, secrets.redactor())
+        if status.running and (owns_port or processes.age(status.pid) > _LAUNCH_SECONDS):
+            found += launches.of_process(runner, status, secrets, launch)
+        if seen["answering"]:
+            found += launches.of_model(server, launch)
     return seen
+
+
+def _of_environment(release: Json) -> list[Json]:
+    folder = release["environment"]
+    try:
+        changed = packages.changed(folder) if folder and not release["image"] else {}
+    except (OSError, HostError):
+        return [deviations.deviation("package", folder, "present", "deleted or broken")]
+    return [
+        deviations.deviation("package", f"the package {name}", *(version or "not installed" for version in versions))
+        for name, versions in changed.items()
+    ]
 
 
 def _foreign_listeners(first_ports: list[int], replicas: list[Json]) -> list[Json]:

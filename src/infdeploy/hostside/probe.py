@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import socket
-from typing import Any
+from typing import Any, Sequence
 
 from . import web
 from .calls import HostError, Json
@@ -16,12 +16,29 @@ ROUTES = {
     "embedding": "/v1/embeddings",
     "rerank": "/v1/rerank",
 }
+GENERATING = ("chat", "completion")
 _CHECK_MAX_TOKENS = 256
 _BUSY = (429, 503)
 
 
 class NotYet(Exception):
     """The server may still come round."""
+
+    def __init__(self, reason: str, status: int | None = None) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+def local_address(release: Json) -> tuple[str, int]:
+    bind: str = release["bind"]
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bind, bind), release["port"]
+
+
+def request_headers(api_key: str | None) -> dict[str, str]:
+    headers = {"Content-Type": "application/json"}
+    if api_key is not None:
+        headers["Authorization"] = f"Bearer {api_key}"
+    return headers
 
 
 def request_body(task: str, model: str, prompt: str, max_tokens: int) -> Json:
@@ -33,11 +50,16 @@ def request_body(task: str, model: str, prompt: str, max_tokens: int) -> Json:
     return {"model": model, **given, "max_tokens": max_tokens}
 
 
+def samples(metrics: str, names: Sequence[str]) -> list[float]:
+    """The values of these metrics, whatever their labels."""
+    pattern = rf"^(?:{'|'.join(map(re.escape, names)) or '(?!)'})(?:\{{.*\}})? (\d+\.?\d*(?:e[+-]?\d+)?)"
+    return list(map(float, re.findall(pattern, metrics, re.MULTILINE)))
+
+
 class Server:
     def __init__(self, release: Json, probe: Json, api_key: str | None) -> None:
-        bind: str = release["bind"]
-        self._address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bind, bind), release["port"]
-        self._probe, self._api_key = probe, api_key
+        self._address = local_address(release)
+        self._probe, self._api_key, self._tls = probe, api_key, web.OWN if release.get("tls") else None
 
     def health(self, timeout: float | None = None) -> int | None:
         """The health route's status, or None if there is no answer."""
@@ -46,24 +68,36 @@ class Server:
         except OSError:
             return None
 
+    def accepts_connections(self) -> bool:
+        try:
+            web.connect(self._address, self._probe["request_timeout"]).close()
+        except OSError:
+            return False
+        return True
+
     def running_requests(self) -> float:
         """Zero if the engine does not say."""
+        return sum(samples(self.metrics(), self._probe["busy_gauges"])) if self._probe["busy_gauges"] else 0
+
+    def metrics(self) -> str:
         try:
-            text = self._exchange("/metrics", timeout=5).text if self._probe["busy_gauges"] else ""
+            return self._exchange("/metrics", timeout=5).text
         except OSError:
-            return 0
-        names = "|".join(map(re.escape, self._probe["busy_gauges"]))
-        return sum(map(float, re.findall(rf"^(?:{names})(?:\{{.*\}})? (\d[\d.e+]*)", text, re.MULTILINE)))
+            return ""
+
+    def served_models(self) -> list[str]:
+        """Empty if the server does not say."""
+        try:
+            return [str(entry["id"]) for entry in self._exchange("/v1/models", timeout=10).json()["data"]]
+        except (OSError, LookupError, TypeError):
+            return []
 
     def model_name(self) -> str:
         """The name that requests must carry. Only a custom engine has to be asked."""
         wanted: str = self._probe["model"]
         if self._probe["model_is_certain"]:
             return wanted
-        try:
-            served = [str(entry["id"]) for entry in self._exchange("/v1/models").json()["data"]]
-        except (OSError, LookupError, TypeError):
-            return wanted
+        served = self.served_models()
         return served[0] if served and wanted not in served else wanted
 
     def warm_up(self, model: str) -> None:
@@ -115,7 +149,7 @@ class Server:
         except OSError as error:
             raise NotYet(f"{route}: {error}") from None
         if reply.status in _BUSY:
-            raise NotYet(f"{route} answers {reply.status}")
+            raise NotYet(f"{route} answers {reply.status}", reply.status)
         answer = reply.json()
         if reply.status != 200 or not isinstance(answer, dict):
             fix = "if this model does not do that, set `readiness.task`"
@@ -127,11 +161,9 @@ class Server:
     def _exchange(
         self, path: str, body: Json | None = None, timeout: float | None = None, with_key: bool = True
     ) -> web.Reply:
-        headers = {"Content-Type": "application/json"}
-        if with_key and self._api_key is not None:
-            headers["Authorization"] = f"Bearer {self._api_key}"
+        headers = request_headers(self._api_key if with_key else None)
         encoded = None if body is None else json.dumps(body).encode()
-        return web.exchange(self._address, path, timeout or self._probe["request_timeout"], encoded, headers)
+        return web.exchange(self._address, path, timeout or self._probe["request_timeout"], encoded, headers, self._tls)
 
 
 def _text(answer: Any) -> str:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import ipaddress
 import os
 import socket
 import struct
 import time
 from typing import Iterable, NamedTuple
 
-from . import commands
+from . import commands, socket_diagnostics
 
 HAS_PROC = os.path.exists("/proc/net/tcp")
-_LISTENING = "0A"
+_LISTENING, ESTABLISHED = "0A", "01"
+_MAPPED_IPV4 = bytes(10) + b"\xff\xff"
 
 
 class Listener(NamedTuple):
@@ -39,13 +39,23 @@ def listeners(as_seen_by: int | str = "self") -> list[Listener]:
     """The listening TCP sockets in one process's network namespace."""
     if not HAS_PROC:
         return [listener for listener, _ in _lsof()]
+    if as_seen_by == "self":
+        with contextlib.suppress(OSError):
+            found = socket_diagnostics.listening()
+            return [Listener(_as_text(address), port, f"socket:[{inode}]") for address, port, inode in found]
+    places = ((*row[1].split(":"), row[9]) for row in tcp_sockets(_LISTENING, as_seen_by))
+    return [Listener(decode_address(address), int(port, 16), f"socket:[{inode}]") for address, port, inode in places]
+
+
+def has_clients(pid: int, port: int) -> bool:
+    return any(row[1].endswith(f":{port:04X}") for row in tcp_sockets(ESTABLISHED, pid))
+
+
+def tcp_sockets(state: str, as_seen_by: int | str = "self") -> list[list[str]]:
     found = []
     for table in ("tcp", "tcp6"):
         with contextlib.suppress(OSError), open(f"/proc/{as_seen_by}/net/{table}") as rows:
-            for fields in map(str.split, rows):
-                if fields[3] == _LISTENING:
-                    address, port = fields[1].split(":")
-                    found.append(Listener(_decode_address(address), int(port, 16), f"socket:[{fields[9]}]"))
+            found += [fields for fields in map(str.split, rows) if fields[3] == state]
     return found
 
 
@@ -91,11 +101,27 @@ def family(pid: int) -> list[int]:
     return members
 
 
+def identity(pid: int) -> str | None:
+    """Tells a live process from any other that has had its number. None if there is none, or no /proc."""
+    with contextlib.suppress(OSError, IndexError):
+        state, *_, started = _status_fields(pid)[:20]
+        return None if state in "ZX" else f"{pid}/{started}"
+    return None
+
+
+def parent(pid: int) -> int:
+    return int(_status_fields(pid)[1])
+
+
+def _status_fields(pid: int) -> list[str]:
+    with open(f"/proc/{pid}/stat", errors="replace") as stream:
+        return stream.read().rpartition(")")[2].split()
+
+
 def age(pid: int) -> float:
     """Seconds since a process started, or zero if that cannot be told."""
     try:
-        with open(f"/proc/{pid}/stat", errors="replace") as stream:
-            started = int(stream.read().rpartition(")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
+        started = int(_status_fields(pid)[19]) / os.sysconf("SC_CLK_TCK")
         return max(time.clock_gettime(time.CLOCK_BOOTTIME) - started, 0)
     except OSError:
         return 0
@@ -112,10 +138,14 @@ def describe_holders(found: Iterable[Listener]) -> dict[Listener, str]:
     }
 
 
-def _decode_address(hexadecimal: str) -> str:
+def decode_address(hexadecimal: str) -> str:
     words = [int(hexadecimal[start : start + 8], 16) for start in range(0, len(hexadecimal), 8)]
-    address = ipaddress.ip_address(struct.pack(f"={len(words)}I", *words))
-    return str(getattr(address, "ipv4_mapped", None) or address)
+    return _as_text(struct.pack(f"={len(words)}I", *words))
+
+
+def _as_text(packed: bytes) -> str:
+    is_ipv4 = len(packed) == 4 or packed.startswith(_MAPPED_IPV4)
+    return socket.inet_ntoa(packed[-4:]) if is_ipv4 else socket.inet_ntop(socket.AF_INET6, packed)
 
 
 def _lsof() -> list[tuple[Listener, int]]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ipaddress
+import itertools
 import time
+from typing import Callable
 
 from . import logs, processes
 from .calls import Call, HostError, Json
@@ -19,16 +21,19 @@ class Readiness:
     def __init__(self, call: Call, runner: Runner, probe: Json, api_key: str | None, since: float) -> None:
         self._call, self._runner, self._probe, self._since = call, runner, probe, since
         self._server = Server(runner.release, probe, api_key)
-        self._first = runner.status()
+        self.first = runner.status()
+        self._identity = processes.identity(self.first.pid) if self.first.running else None
         self._no_route_since: float | None = None
 
-    def wait(self, timeout: float) -> Json:
+    def wait(self, timeout: float, is_called_off: Callable[[], bool] = lambda: False) -> Json:
         began = reported = time.monotonic()
         while True:
             try:
                 return self._attempt()
             except NotYet as reason:
                 waiting_for = str(reason)
+            if is_called_off():
+                raise HostError("called-off", "the start was called off", "run `infdeploy up` again")
             now = time.monotonic()
             if now - began > timeout:
                 message = f"the server was not ready after {timeout:g}s: {waiting_for}{self._other_ports()}"
@@ -36,11 +41,26 @@ class Readiness:
             if now - reported > _PROGRESS_INTERVAL:
                 reported = now
                 self._call.progress("loading", logs.latest_line(self._runner, self._since) or waiting_for)
-            time.sleep(min(0.05 + (now - began) / 50, 0.25))
+            time.sleep(min(0.02 + (now - began) / 50, 0.25))
+
+    def watch(self, timeout: float, is_over: Callable[[], bool]) -> None:
+        """For a rank that takes no requests: it only has to last until rank 0 has been judged."""
+        deadline = time.monotonic() + timeout
+        for turn in itertools.count(1):
+            was_over = is_over()
+            self._same_process()
+            if was_over:
+                return
+            if time.monotonic() > deadline:
+                raise HostError("not-ready", "rank 0 was not judged in time", "look at its host")
+            if turn % 10 == 0:
+                self._call.progress("loading", logs.latest_line(self._runner, self._since))
+            time.sleep(0.2)
 
     def _attempt(self) -> Json:
         status = self._same_process()
-        if not self._runner.owns_port(status):
+        # Connecting is far cheaper than reading the table of sockets.
+        if not self._server.accepts_connections() or not self._runner.owns_port(status):
             raise NotYet(f"it is not listening on port {self._runner.release['port']}")
         self._require_health()
         try:
@@ -54,15 +74,20 @@ class Readiness:
         return proof
 
     def _same_process(self) -> Status:
+        # Asking the runtime costs more than all else in a poll.
+        if self._identity and processes.identity(self.first.pid) == self._identity:
+            return self.first
         status = self._runner.status()
-        if not status.running or status.incarnation != self._first.incarnation:
+        if not status.running or status.incarnation != self.first.incarnation:
             ending = f" ({status.ending})" if status.ending and not status.running else ""
             raise HostError("exited", f"the server exited while starting{ending}", "its log says why")
         return status
 
     def _require_health(self) -> None:
         route, status = self._probe["health_endpoint"], self._server.health()
-        if status not in (404, 405):
+        # A launcher adds that route once the server is up.
+        is_coming = route == "/health" and (self._runner.release.get("group") or {}).get("has_launcher")
+        if status not in (404, 405) or is_coming:
             self._no_route_since = None
         elif self._no_route_since is None:
             self._no_route_since = time.monotonic()

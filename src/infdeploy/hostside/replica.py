@@ -5,19 +5,18 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+from typing import Callable, Iterator
 
-from . import disk, logs, processes, speed_gate
+from . import disk, launches, logs, processes, speed_gate
 from .calls import Call, HostError, Json
 from .gpu_watch import GpuWatch
 from .probe import Server
 from .readiness import Readiness
-from .runtimes import Runner, runner_for
+from .runtimes import Status, runner_for
 from .secrets import Secrets
-from .store import Store, probe_of
-from .timing import Target
+from .store import Store, is_follower, probe_of
 
 _PORT_RELEASE_TIMEOUT = 15
-_LOG_LINES_SEARCHED = 5000
 
 
 class Replica:
@@ -27,6 +26,10 @@ class Replica:
         self._secrets = Secrets(store, self._name)
         self._installed = store.installed(state)
         self._gpus = GpuWatch(call)
+        self._since: float | None = None
+        self._started = Status(running=False)
+        self.hand_edits: dict[str, disk.File] = {}
+        self._edits_to_restore: dict[str, disk.File] = {}
         self.drafts = disk.Drafts(store.replica(self._name))
         self.report: Json = {"backups": [], "warnings": []}
 
@@ -37,11 +40,15 @@ class Replica:
                 path in files and disk.is_intact(path, files[path]) for files in versions
             ):
                 self.report["backups"].append(self._store.back_up(path, self._name, self._run["run"]))
+                owner = next(files[path].owner for files in versions if path in files)
+                with open(path, encoding="utf-8", errors="replace", newline="") as stream:
+                    self.hand_edits[path] = disk.File(stream.read(), os.stat(path).st_mode & 0o777, owner)
 
     def drain(self, timeout: float | None = None) -> None:
         """The engines cut open streams when they are stopped."""
         probe = probe_of(self._state, self._state["current"])
-        if not probe or not probe["busy_gauges"] or not runner_for(self._store, self._installed[0]).status().running:
+        has_gauges = probe and probe["busy_gauges"] and not is_follower(self._installed[0])
+        if not has_gauges or not runner_for(self._store, self._installed[0]).status().running:
             return
         server = Server(self._installed[0], probe, self._secrets.api_key(self._installed[0]))
         deadline = time.monotonic() + (probe["drain_timeout"] if timeout is None else timeout)
@@ -55,8 +62,7 @@ class Replica:
             time.sleep(0.1)
 
     def measurer(self, release: Json, probe: Json, model: str) -> speed_gate.Measure:
-        target = Target.of(release, probe, self._secrets.api_key(release), model)
-        return speed_gate.measurer(target, probe["request_timeout"])
+        return speed_gate.measurer(release, probe, self._secrets.api_key(release), model)
 
     def prepare(self, release: Json, previous: Json | None, secrets: dict[str, str]) -> None:
         """Takes all the disk space that the switch and its undoing need, while the old server still runs."""
@@ -72,9 +78,17 @@ class Replica:
         self._store.save(self._state)
 
     def change_to(self, release: Json, probe: Json, gate: speed_gate.SpeedGate | None = None) -> Json:
-        runner, since = runner_for(self._store, release), None
-        try:
+        self.stop_for(release)
+        return self.prove(release, probe, self.launch(release, probe), gate)
+
+    def stop_for(self, release: Json) -> None:
+        self._since = None
+        with self.explaining(release):
             self._stop(release)
+
+    def launch(self, release: Json, probe: Json) -> Readiness:
+        runner = runner_for(self._store, release)
+        with self.explaining(release):
             self._install(release)
             self._wait_for_port(release)
             if release.get("pins"):
@@ -82,18 +96,40 @@ class Replica:
 
                 point_at_pins(release)
             self._call.progress("starting")
-            since = time.time()
+            self._since = time.time()
             runner.start()
-            proof = Readiness(self._call, runner, probe, self._secrets.api_key(release), since).wait(probe["timeout"])
-            # With no request made, a server that loads on demand would rightly hold nothing yet.
-            if release["gpus"] and probe["task"] != "none":
-                self._gpus.require_use(set(runner.pids(runner.status())))
+            readiness = Readiness(self._call, runner, probe, self._secrets.api_key(release), self._since)
+            self._started = readiness.first
+            return readiness
+
+    def prove(
+        self,
+        release: Json,
+        probe: Json,
+        readiness: Readiness,
+        gate: speed_gate.SpeedGate | None = None,
+        is_called_off: Callable[[], bool] = lambda: False,
+    ) -> Json:
+        with self.explaining(release):
+            proof = readiness.wait(probe["timeout"], is_called_off)
+            self.require_gpu_use(release, probe)
             verdict = gate.judge_new(self.measurer(release, probe, proof["model"])) if gate else {}
             self.report["warnings"] += [*proof.pop("warnings", ()), *verdict.pop("warnings", ())]
             return {**proof, **verdict}
+
+    def require_gpu_use(self, release: Json, probe: Json) -> None:
+        # With no request made, a server that loads on demand would rightly hold nothing yet. Nor need each Ray node.
+        if release["gpus"] and probe["task"] != "none" and not (release.get("group") or {}).get("has_launcher"):
+            runner = runner_for(self._store, release)
+            self._gpus.require_use(set(runner.pids(runner.status())))
+
+    @contextlib.contextmanager
+    def explaining(self, release: Json) -> Iterator[None]:
+        try:
+            yield
         except (HostError, OSError) as caught:
             error = caught if isinstance(caught, HostError) else HostError.from_os_error(caught)
-            error, log = explained(error, runner, since)
+            error, log = logs.explained(error, runner_for(self._store, release), self._since)
             with contextlib.suppress(OSError):
                 disk.write(self._store.failure_log(self._name), disk.File("\n".join(log), 0o600))
             raise error from None
@@ -102,16 +138,20 @@ class Replica:
         now = time.time()
         first_at = next((kept["first_at"] for kept in self._state["releases"] if kept["id"] == release["id"]), now)
         entry = {"id": release["id"], "probe": probe, "run": self._run["run"], "at": now, "first_at": first_at}
+        entry["launch"] = self._launch(release, probe, proof["model"])
         others = [kept for kept in self._state["releases"] if kept["id"] != release["id"]]
         # The release before this one is always kept: the rest of the rollout may yet fail.
         releases = [*others, entry][-max(keep, 2) :]
-        self._close_journal(current=release["id"], releases=releases, model=proof["model"])
+        self.close_journal(current=release["id"], releases=releases, model=proof["model"])
         disk.delete(self._store.failure_log(self._name))
 
     def restore(self, previous: Json | None) -> bool:
         """Brings back and proves the previous release. Failing that, leaves nothing running to crash in a loop."""
         restored = False
         self.drafts.give_up_reserve()
+        # If that release has just failed as it was written, the edits are what made it work.
+        if previous and previous["id"] == self._state["pending"]:
+            self._edits_to_restore = self.hand_edits
         if previous:
             self._call.progress("restoring", f"release {previous['id']}")
             try:
@@ -127,14 +167,22 @@ class Replica:
                 return False
         # A journal that stays open only makes the next run switch again.
         with contextlib.suppress(OSError):
-            self._close_journal()
+            self.close_journal()
         return restored
 
     def take_down(self) -> None:
         self._stop(None)
 
-    def _close_journal(self, **changes: object) -> None:
+    def _launch(self, release: Json, probe: Json, model: str) -> Json:
+        server = Server(release, probe, self._secrets.api_key(release))
+        # A server that has proved itself is not taken back for want of these notes.
+        with contextlib.suppress(HostError, OSError):
+            return launches.note(runner_for(self._store, release), self._started, self._secrets, server, model)
+        return {}
+
+    def close_journal(self, **changes: object) -> None:
         self.drafts.give_up_reserve()
+        changes["settled_at"] = time.time()
         self._store.save({**self._state, **changes, "pending": None})
         self._state.update(changes, pending=None)
         self._store.drop_unlisted_releases(self._state)
@@ -153,7 +201,7 @@ class Replica:
                 self._call.progress("stopping")
             if pids:
                 self._gpus.before_stop(pids)
-            if successor and successor["runtime"] == release["runtime"]:
+            if successor and type(runner_for(self._store, successor)) is type(runner):
                 runner.halt()
             else:
                 runner.stop()
@@ -165,7 +213,7 @@ class Replica:
 
     def _install(self, release: Json) -> None:
         files, earlier, self._installed = self._files(release), self._installed, [release]
-        for path, file in {**self._secrets.stored(), **files}.items():
+        for path, file in {**self._secrets.stored(), **files, **self._edits_to_restore}.items():
             # An untouched unit spares systemd a reload.
             if file.mode == 0o600 or not disk.is_intact(path, file):
                 self.drafts.publish(path, file)
@@ -181,15 +229,3 @@ class Replica:
                     "port-taken", f"port {release['port']} is held by {holder}", "stop it, or change `port`"
                 )
             time.sleep(0.1)
-
-
-def explained(error: HostError, runner: Runner, since: float | None) -> tuple[HostError, list[str]]:
-    """The error, redacted and with the telling lines of the log; and the whole log."""
-    log: list[str] = []
-    if since is not None:
-        with contextlib.suppress(HostError):
-            runner.flush_log()
-            log = logs.read(runner, _LOG_LINES_SEARCHED, since)
-    redact = Secrets(runner.layout, runner.name).redactor()
-    shown = [*map(redact, error.log), *logs.telling_lines(log)]
-    return HostError(error.code, redact(error.message), error.fix, shown), log

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import re
 from typing import Iterable, Mapping
-from urllib.parse import quote
 
 from . import disk, escaping
 from .calls import Json
 from .layout import API_KEY, Layout
+from .likely_secrets import MASK
 
-MASK = "[secret]"
 _RETIRED_KEPT = 20
 _SHORTEST_FRAGMENT = 8
 _ENV_LINES = {
@@ -24,6 +22,8 @@ _ENV_LINES = {
 
 def fingerprint(nonce: str, value: str) -> str:
     """Lets two sides compare a secret without sending it."""
+    import hashlib
+
     return hashlib.sha256(f"{nonce}\0{value}".encode()).hexdigest()
 
 
@@ -31,6 +31,8 @@ class Redactor:
     def __init__(self, values: Iterable[str]) -> None:
         forms = set()
         for value in filter(None, values):
+            from urllib.parse import quote
+
             # Logs hold secrets as JSON, as Python reprs, in URLs, and a line at a time.
             forms |= {value, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]}
             forms |= {repr(value)[1:-1], quote(value, safe="")}
@@ -67,12 +69,15 @@ class Secrets:
     def api_key(self, release: Json) -> str | None:
         return self.values.get(API_KEY) if release["api_key"] else None
 
-    def files(self, release: Json) -> dict[str, disk.File]:
+    def variables(self, release: Json) -> dict[str, str]:
         variables = {name: self.values.get(name, "") for name in release["secrets"]}
-        route, key = release["api_key"] or {}, self.values.get(API_KEY, "")
+        if "env" in (release["api_key"] or {}):
+            variables[release["api_key"]["env"]] = self.values.get(API_KEY, "")
+        return variables
+
+    def files(self, release: Json) -> dict[str, disk.File]:
+        variables, route, key = self.variables(release), release["api_key"] or {}, self.values.get(API_KEY, "")
         files = {}
-        if "env" in route:
-            variables[route["env"]] = key
         if release.get("config") is not None:
             content = _with_toml_key(release["config"], route["config_key"], key) if route else release["config"]
             files[self._layout.key_file(self._name, True)] = disk.File(content, 0o600, release["account"])

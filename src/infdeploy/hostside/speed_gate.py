@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 import time
 from typing import Callable
 
@@ -20,7 +19,9 @@ _NOISE_SECONDS = 0.0005
 Measure = Callable[[], "float | None"]
 
 
-def measurer(target: Target, timeout: float) -> Measure:
+def measurer(release: Json, probe: Json, api_key: str | None, model: str) -> Measure:
+    target, timeout = Target.of(release, probe, api_key, model), probe["request_timeout"]
+
     def measure() -> float | None:
         sample = time_generation(target, _PROMPT, _TOKENS, timeout)
         return sample.tokens_per_second if sample else None
@@ -40,7 +41,7 @@ class SpeedGate:
             if (speed := measure()) is None:
                 return
             speeds.append(speed)
-        self._old = statistics.median(speeds)
+        self._old = sorted(speeds)[len(speeds) // 2]
 
     def judge_new(self, measure: Measure) -> Json:
         """`speed` is the old and the new tokens a second. Noise only ever slows a server, so its best try counts."""

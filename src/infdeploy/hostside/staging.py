@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import base64
-import contextlib
+import grp
 import io
 import os
 import pwd
 import shutil
-import zipfile
 
 from . import access, commands, disk, processes
 from .calls import Call, HostError, Json, exclusively
-from .layout import SERVICE_ACCOUNT, Layout
+from .layout import SERVICE_ACCOUNT
 from .secrets import Redactor
 from .store import Store
 
@@ -58,16 +57,10 @@ def stage(
     return {"flags_unchecked": doubt and redact(doubt)}
 
 
-def ensure_supervisor(layout: Layout, supervisor: Json | None) -> None:
+def ensure_supervisor(store: Store, supervisor: Json | None) -> None:
     with exclusively("supervisor"):
-        if supervisor and supervisor_version(layout) != supervisor["version"]:
-            _unpack(supervisor["archive"], f"{layout.supervisor}/lib")
-
-
-def supervisor_version(layout: Layout) -> str | None:
-    with contextlib.suppress(FileNotFoundError), open(f"{layout.supervisor}/lib/supervisor/version.txt") as stream:
-        return stream.read().strip()
-    return None
+        if supervisor and store.supervisor_version() != supervisor["version"]:
+            _unpack(supervisor["archive"], f"{store.supervisor}/lib")
 
 
 def _check_address(address: str) -> None:
@@ -93,11 +86,26 @@ def _ensure_service_account(store: Store) -> None:
         pwd.getpwnam(SERVICE_ACCOUNT)
     except KeyError:
         # A system account, because logind deletes an ordinary user's shared memory at logout.
-        options = ["--system", "--user-group", "--no-create-home", "--home-dir", store.root]
+        options = [
+            "--system",
+            f"--gid={SERVICE_ACCOUNT}" if _has_group(SERVICE_ACCOUNT) else "--user-group",
+            "--no-create-home",
+            "--home-dir",
+            store.root,
+        ]
         commands.must(["useradd", *options, "--shell", shutil.which("nologin") or "/bin/false", SERVICE_ACCOUNT])
 
 
+def _has_group(name: str) -> bool:
+    try:
+        return bool(grp.getgrnam(name))
+    except KeyError:
+        return False
+
+
 def _unpack(encoded: str, folder: str) -> None:
+    import zipfile
+
     partial = f"{folder}.partial"
     shutil.rmtree(partial, ignore_errors=True)
     os.makedirs(partial)

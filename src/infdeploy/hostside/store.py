@@ -6,7 +6,6 @@ import contextlib
 import fcntl
 import json
 import os
-import shutil
 import time
 
 from . import disk
@@ -49,6 +48,11 @@ class Store(Layout):
             os.write(descriptor, f"{holder} (process {os.getpid()} on the host)".encode())
         if not os.path.exists(f"{self.root}/format.json"):
             disk.write_json(f"{self.root}/format.json", {"format": FORMAT})
+
+    def supervisor_version(self) -> str | None:
+        with contextlib.suppress(FileNotFoundError), open(f"{self.supervisor}/lib/supervisor/version.txt") as stream:
+            return stream.read().strip()
+        return None
 
     def names(self) -> list[str]:
         return sorted(os.listdir(self.replicas)) if os.path.isdir(self.replicas) else []
@@ -96,6 +100,8 @@ class Store(Layout):
         return f"{self.replica(name)}/failed.log"
 
     def back_up(self, path: str, name: str, run: str) -> str:
+        import shutil
+
         disk.make_folder(f"{self.root}/backups", 0o700)
         folder = f"{self.root}/backups/{run}/{name}"
         os.makedirs(folder, exist_ok=True)
@@ -126,5 +132,15 @@ class Store(Layout):
         return f"{self.replica(name)}/releases/{release_id}.json"
 
 
+def entry_of(state: Json, release_id: str) -> Json:
+    return next((entry for entry in state["releases"] if entry["id"] == release_id), {})
+
+
+def is_follower(release: Json) -> bool:
+    """Of a replica that spans hosts, only rank 0 takes requests."""
+    return bool((release.get("group") or {}).get("rank"))
+
+
 def probe_of(state: Json, release_id: str) -> Json:
-    return next((entry["probe"] for entry in state["releases"] if entry["id"] == release_id), {})
+    probe: Json = entry_of(state, release_id).get("probe", {})
+    return probe

@@ -6,19 +6,18 @@ import contextlib
 import os
 import shutil
 import time
+from typing import Sequence
 
-from . import disk, docker, gpus, processes
+from . import disk, gpus, logs, overrides, processes
 from .calls import Call, HostError, Json
-from .probe import Server
+from .probe import GENERATING, Server
 from .readiness import Readiness
-from .replica import Replica, explained
+from .replica import Replica
 from .runtimes import runner_for
 from .secrets import Secrets
 from .speed_gate import SpeedGate
-from .store import IDENTITY, Store, probe_of
+from .store import IDENTITY, Store, entry_of, is_follower, probe_of
 from .weights import lost_models
-
-_GENERATING = ("chat", "completion")
 
 
 def switch(
@@ -32,42 +31,46 @@ def switch(
     run: Json,
     drain: float | None = None,
     judges_speed: bool = True,
+    set_aside: Sequence[str] = (),
 ) -> Json:
     """Returns what the new server proved, or `error` and whether the old release is `restored`."""
     name = release["name"]
-    state = store.state(name) or {
-        **{key: release[key] for key in IDENTITY},
-        "source": source,
-        "created": time.time(),
-        "releases": [],
-        "current": None,
-        "pending": None,
-    }
+    state = store.state(name) or new_state(release, source)
     replica, previous_id = Replica(call, store, state, run), state["current"]
     previous = store.release(name, previous_id) if previous_id else None
     was_running = previous is not None and runner_for(store, previous).status().running
-    fallback = previous if was_running and previous_id != release["id"] else None
-    _check_it_can_start(store, state, release)
+    check_it_can_start(store, state, release)
     store.add_release(release)
     replica.keep_hand_edits(release)
+    is_another = previous_id != release["id"] or set_aside or replica.hand_edits
+    fallback = previous if was_running and is_another else None
     replica.drain(probe["drain_timeout"] if drain is None else drain)
-    gate = _speed_gate(call, store, replica, fallback, probe) if fallback and judges_speed else None
+    gate = speed_gate_for(call, store, replica, fallback, probe) if fallback and judges_speed else None
     with contextlib.closing(replica.drafts):
         replica.prepare(release, fallback, secrets)
         store.record(run, state, "switch", "interrupted", release["id"], previous_id)
         with gpus.starting_on(release["gpus"]):
+            copies = {}
             try:
+                copies = overrides.set_aside(store, set_aside, name, run["run"])
                 proof = replica.change_to(release, probe, gate)
                 state["source"] = source
                 replica.commit(release, probe, proof, keep)
             except (HostError, OSError) as caught:
                 error = caught if isinstance(caught, HostError) else HostError.from_os_error(caught)
+                overrides.bring_back(copies)
                 restored = replica.restore(fallback)
                 outcome = "rolled_back" if restored else "failed"
                 store.record({**run, "cause": error.message}, state, "switch", outcome, release["id"], previous_id)
                 return {"error": error.to_json(), "restored": restored, **replica.report}
     store.record(run, state, "switch", "done", release["id"], previous_id)
+    replica.report["backups"] += copies.values()
     return {**proof, **replica.report}
+
+
+def new_state(release: Json, source: str) -> Json:
+    identity = {key: release[key] for key in IDENTITY}
+    return {**identity, "source": source, "created": time.time(), "releases": [], "current": None, "pending": None}
 
 
 def reinstate(call: Call, store: Store, name: str, release_id: str, run: Json, drain: float | None = None) -> Json:
@@ -81,16 +84,20 @@ def verify(call: Call, store: Store, name: str, probe: Json | None, source: str)
     """Proves a running server without touching it, and notes the probe and source that now apply to it."""
     state = store.state(name)
     release = store.release(name, state["current"])
-    if probe:
+    if probe and not is_follower(release):
         runner, key = runner_for(store, release), Secrets(store, name).api_key(release)
         # It may be loading after a reboot. One that has had its time to load gets only a request's.
         timeout = max(probe["timeout"] - processes.age(runner.status().pid), probe["request_timeout"])
         try:
             proof = Readiness(call, runner, probe, key, state["created"]).wait(round(timeout, 1))
         except HostError as error:
-            return {"error": explained(error, runner, state["created"])[0].to_json()}
-        next(entry for entry in state["releases"] if entry["id"] == release["id"])["probe"] = probe
+            return {"error": logs.explained(error, runner, state["created"])[0].to_json()}
         state["model"] = proof["model"]
+    if probe:
+        entry = entry_of(state, release["id"])
+        entry["probe"] = probe
+        if release["gpus"] and gpus.last_seen_driver():
+            entry.setdefault("launch", {})["driver"] = gpus.last_seen_driver()
     state["source"] = source
     store.save(state)
     return {"model": state["model"]}
@@ -124,7 +131,7 @@ def contact(call: Call, store: Store, name: str, check: bool) -> Json:
         return {}
     release, probe = store.release(name, state["current"]), probe_of(state, state["current"])
     key = Secrets(store, name).api_key(release)
-    if check and (state["pending"] or Server(release, probe, key).health() != 200):
+    if is_follower(release) or (check and (state["pending"] or Server(release, probe, key).health() != 200)):
         return {}
     place = {field: release[field] for field in ("slot", "bind", "port")}
     return {**place, "probe": probe, "key": key, "withdrawn": os.path.exists(store.withdrawn_mark(name))}
@@ -144,15 +151,17 @@ def history(call: Call, store: Store) -> Json:
     return {"entries": store.history(), "kept": kept}
 
 
-def _check_it_can_start(store: Store, state: Json, release: Json) -> None:
+def check_it_can_start(store: Store, state: Json, release: Json) -> None:
     """A restart or a rollback stages nothing, so what it needs has to be there still."""
     name = release["name"]
     if not store.installed(state) and runner_for(store, release).status().running:
         message = f"{name} is running, and {store.root} has no record of it"
         raise HostError("name-taken", message, "if infdeploy_root was changed, run `down` with the old one first")
     lost = lost_models(release)
-    if release["image"] and not docker.image(release["image"]):
-        lost.append(release["image"])
+    if release["image"]:
+        from . import docker
+
+        lost += [] if docker.image(release["image"]) else [release["image"]]
     if lost:
         raise HostError("not-staged", f"the host no longer has {', '.join(lost)}", "stage it again with `infdeploy up`")
 
@@ -165,10 +174,10 @@ def _take_down(call: Call, store: Store, state: Json, run: Json, drain: float | 
     return replica.report
 
 
-def _speed_gate(call: Call, store: Store, replica: Replica, old: Json, probe: Json) -> SpeedGate | None:
+def speed_gate_for(call: Call, store: Store, replica: Replica, old: Json, probe: Json) -> SpeedGate | None:
     state = store.state(old["name"])
     old_probe = probe_of(state, old["id"])
-    if probe["task"] not in _GENERATING or old_probe["task"] not in _GENERATING:
+    if probe["task"] not in GENERATING or old_probe["task"] not in GENERATING:
         return None
     gate = SpeedGate(call, probe["max_slowdown"])
     # After a switch that was cut short, what answers may be the new release already.

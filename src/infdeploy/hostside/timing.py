@@ -1,16 +1,16 @@
-"""Times one streamed generation, on the server's own host."""
+"""Times one streamed generation. The speed gate, `health` and `bench` all measure with this."""
 
 from __future__ import annotations
 
 import contextlib
-import http.client
 import json
 import socket
 import time
-from typing import Any, NamedTuple
+from typing import Any, ContextManager, Iterator, NamedTuple
 
-from .calls import Json
-from .probe import ROUTES, request_body
+from . import web
+from .calls import HostError, Json
+from .probe import ROUTES, local_address, request_body, request_headers
 
 _REJECTED = (400, 422)
 
@@ -20,12 +20,18 @@ class Sample(NamedTuple):
     # Seconds from the request to its first and its last token.
     first: float
     last: float
+    # Those of the tokens that came with the first.
+    first_tokens: int = 1
+    # None if the server gave no usage, so that `tokens` only counts its events.
+    prompt_tokens: int | None = None
+    is_whole: bool = True
 
     @property
     def tokens_per_second(self) -> float:
         """Without the wait for the first token, unless the server held them all back until the end."""
-        if self.tokens > 1 and self.last - self.first > self.last / 10:
-            return (self.tokens - 1) / (self.last - self.first)
+        later, span = self.tokens - self.first_tokens, self.last - self.first
+        if later > 0 and (span > self.last / 10 or span > 0.1):
+            return later / span
         return self.tokens / self.last
 
 
@@ -35,54 +41,83 @@ class Target(NamedTuple):
     task: str
     model: str
     sampling: Json
+    # For a server that is reached by a URL: HTTPS, and what its routes start with.
+    is_secure: bool = False
+    prefix: str = ""
 
     @classmethod
     def of(cls, release: Json, probe: Json, api_key: str | None, model: str) -> Target:
-        bind: str = release["bind"]
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bind, bind)
-        return cls((host, release["port"]), api_key, probe["task"], model, probe["greedy_sampling"])
+        return cls(local_address(release), api_key, probe["task"], model, probe["greedy_sampling"])
+
+    def ask(self, route: str, body: Json | None, timeout: float) -> ContextManager[tuple[int, Iterator[bytes]]]:
+        encoded, tls = None if body is None else json.dumps(body).encode(), web.VERIFIED if self.is_secure else None
+        return web.streaming(self.address, self.prefix + route, timeout, encoded, request_headers(self.api_key), tls)
+
+
+class Refused(HostError):
+    def __init__(self, route: str, status: int, text: str) -> None:
+        fix = "give it the server's API key" if status in (401, 403) else "look at the server's log"
+        super().__init__("request-failed", f"{route} answered {status}: {text.strip()[:300]}", fix)
+        self.status = status
 
 
 def time_generation(target: Target, prompt: str, tokens: int, timeout: float) -> Sample | None:
-    """None if nothing was generated. When time runs out, what has arrived by then counts."""
-    plain = {**request_body(target.task, target.model, prompt, tokens), **target.sampling, "stream": True}
-    # Not every engine knows the fields that fix an answer's length and have it counted.
-    for body in ({**plain, "ignore_eos": True, "stream_options": {"include_usage": True}}, plain):
-        status, sample = _stream(target, body, timeout)
-        if status not in _REJECTED:
-            return sample
+    """None if nothing was generated."""
+    with contextlib.suppress(HostError):
+        return generate(target, prompt, tokens, timeout)
     return None
 
 
-def _stream(target: Target, body: Json, timeout: float) -> tuple[int | None, Sample | None]:
-    headers = {"Content-Type": "application/json"}
-    if target.api_key is not None:
-        headers["Authorization"] = f"Bearer {target.api_key}"
-    status, counted, arrivals, began = None, 0, [], time.perf_counter()
-    connection = http.client.HTTPConnection(*target.address, timeout=timeout)
+def generate(target: Target, prompt: str, tokens: int, timeout: float) -> Sample:
+    """Raises `HostError` if nothing was generated. When time runs out, what has arrived by then counts."""
+    plain = {**request_body(target.task, target.model, prompt, tokens), **target.sampling, "stream": True}
+    counted = {**plain, "stream_options": {"include_usage": True}}
+    # Not every engine knows the fields that fix an answer's length and have it counted.
+    for body in ({**counted, "ignore_eos": True}, counted):
+        try:
+            return _stream(target, body, timeout)
+        except Refused as refusal:
+            if refusal.status not in _REJECTED:
+                raise
+    return _stream(target, plain, timeout)
+
+
+def _stream(target: Target, body: Json, timeout: float) -> Sample:
+    route, began, is_whole = ROUTES[target.task], time.perf_counter(), False
+    usage: Json = {}
+    arrivals: list[tuple[float, int]] = []
     try:
-        with contextlib.closing(connection), contextlib.suppress(socket.timeout):
-            connection.request("POST", ROUTES[target.task], json.dumps(body).encode(), headers)
-            with connection.getresponse() as response:
-                status = response.status
-                while status == 200 and time.perf_counter() - began < timeout and (line := response.readline(1 << 20)):
-                    has_text, usage = _read_event(line)
-                    counted = usage or counted
-                    if has_text:
-                        arrivals.append(time.perf_counter() - began)
-    except (OSError, http.client.HTTPException):
-        return status, None
+        with contextlib.suppress(socket.timeout), target.ask(route, body, timeout) as (status, pieces):
+            if status != 200:
+                raise Refused(route, status, b"".join(pieces).decode("utf-8", "replace"))
+            for line in web.lines(pieces):
+                length, counts, has_ended = _read_event(line)
+                usage, is_whole = counts or usage, is_whole or has_ended
+                if length:
+                    arrivals.append((time.perf_counter() - began, length))
+    except OSError as error:
+        message = f"{route} gave no whole answer: {getattr(error, 'strerror', None) or type(error).__name__}"
+        raise HostError("request-failed", message, "check that the server is up, and its address") from None
+    if not arrivals:
+        raise HostError("no-tokens", f"{route} generated nothing within {timeout:g}s", "look at the server's log")
     # One event may carry several tokens, so the engine's own count is better.
-    return status, Sample(counted or len(arrivals), arrivals[0], arrivals[-1]) if arrivals else None
+    tokens = usage.get("completion_tokens") or len(arrivals)
+    by_length = round(tokens * arrivals[0][1] / sum(length for _, length in arrivals))
+    first_tokens = max(min(by_length, tokens - len(arrivals) + 1), 1)
+    return Sample(tokens, arrivals[0][0], arrivals[-1][0], first_tokens, usage.get("prompt_tokens"), is_whole)
 
 
-def _read_event(line: bytes) -> tuple[bool, int]:
-    """Whether it carries text, and the tokens so far if it says. A server that cannot stream sends one whole answer."""
+def _read_event(line: bytes) -> tuple[int, Json, bool]:
+    """The length of its text, any usage, and whether it ends the answer. A server that cannot stream sends one."""
+    data = (line[len(b"data:") :] if line.startswith(b"data:") else line).strip()
+    if not data.startswith(b"{"):
+        return 0, {}, data == b"[DONE]"
     try:
-        event: Any = json.loads(line[len(b"data:") :] if line.startswith(b"data:") else line)
+        event: Any = json.loads(data)
         choice = (event.get("choices") or [{}])[0]
         parts = {**choice, **(choice.get("delta") or choice.get("message") or {})}
-        has_text = any(parts.get(key) for key in ("text", "content", "reasoning_content", "reasoning"))
-        return has_text, int((event.get("usage") or {}).get("completion_tokens") or 0)
+        length = sum(len(parts.get(key) or "") for key in ("text", "content", "reasoning_content", "reasoning"))
+        usage = {key: int((event.get("usage") or {}).get(key) or 0) for key in ("completion_tokens", "prompt_tokens")}
+        return length, usage if usage["completion_tokens"] else {}, bool(choice.get("finish_reason"))
     except (ValueError, AttributeError, LookupError, TypeError):
-        return False, 0
+        return 0, {}, False

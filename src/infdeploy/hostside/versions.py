@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import glob
 import os
-import shutil
 from typing import Sequence
 
-from . import accounts
+from . import accounts, commands
 from .layout import expand_home
 
 
 def installed(program: str, path: str | None, packages: Sequence[str]) -> str | None:
-    found = shutil.which(expand_home(program, accounts.login()[1]), path=path)
+    found = commands.which(expand_home(program, accounts.login()[1]), path=path)
     # An environment's python is a link out of it, and a link on PATH may lead into one.
     for place in (found, os.path.realpath(found)) if found else ():
         prefix = glob.escape(os.path.dirname(os.path.dirname(place)))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from infdeploy.findings import BadInput, Findings
 from infdeploy.hostside.secrets import fingerprint
@@ -28,48 +29,76 @@ from infdeploy.project.lock_file import Lock, write_lock
 from infdeploy.project.model import Project
 from infdeploy.project.secrets import SecretSource
 
+if TYPE_CHECKING:
+    from infdeploy.operations.adoption import Adoption
 
-def plan(fleet: Fleet, *, prune: bool = False, refresh: bool = False, on_event: OnEvent = ignore) -> Report:
+
+def plan(
+    fleet: Fleet,
+    *,
+    prune: bool = False,
+    refresh: bool = False,
+    force: bool = False,
+    adopt: bool = False,
+    on_event: OnEvent = ignore,
+) -> Report:
     """What `up` would change. Changes nothing, takes no lock, and works without the secrets."""
     findings = Findings()
-    project, roles = _load(fleet, prune, findings)
+    project, roles = load(fleet, findings, prune, force)
     secrets = read_secrets(project, findings, required=False)
     with Session(fleet, project, findings, on_event) as session:
-        if not session.observe(_hosts_to_observe(project)):
+        if not session.observe(hosts_to_observe(project)):
             return summary.of_plan(session, [])
-        return summary.of_plan(session, _plan(session, roles, secrets, refresh).steps)
+        adoption = _adoption(session) if adopt else None
+        steps = _plan(session, roles, secrets, refresh).steps
+        return summary.of_plan(session, adoption.explained(steps) if adoption else steps)
 
 
 def up(
-    fleet: Fleet, *, prune: bool = False, refresh: bool = False, strict: bool = False, on_event: OnEvent = ignore
+    fleet: Fleet,
+    *,
+    prune: bool = False,
+    refresh: bool = False,
+    force: bool = False,
+    adopt: bool = False,
+    strict: bool = False,
+    on_event: OnEvent = ignore,
 ) -> Report:
     """Makes the fleet match the files. Nothing is stopped until every host is staged.
 
     With `strict`, a warning that is known beforehand counts as an error, and nothing is changed.
     """
     findings = Findings()
-    project, roles = _load(fleet, prune, findings)
+    project, roles = load(fleet, findings, prune, force)
     secrets = read_secrets(project, findings, required=True)
     if strict:
         findings.promote_warnings()
         findings.raise_errors()
     with Session(fleet, project, findings, on_event) as session:
-        if not session.observe(_hosts_to_observe(project), lock=True):
+        if not session.observe(hosts_to_observe(project), lock=True):
             return summary.of_plan(session, [])
         errors_before = findings.errors_reported
+        adoption = _adoption(session) if adopt else None
         planned = _plan(session, roles, secrets, refresh)
-        rollout = Rollout(session, planned.steps, secrets)
+        rollout = Rollout(session, adoption.explained(planned.steps) if adoption else planned.steps, secrets)
         if strict:
             findings.promote_warnings()
         if findings.errors_reported == errors_before and stage(session, planned.upstream, planned.supplies, secrets):
-            rollout.run()
+            adoption.around(rollout.run, secrets) if adoption else rollout.run()
         if refresh and project.lock and findings.errors_reported == errors_before:
             write_lock(project.folders[0], merged(project.lock, planned.pins))
         return summary.of_rollout(session, rollout)
 
 
-def _load(fleet: Fleet, prune: bool, findings: Findings) -> tuple[Project, RoleFiles]:
-    project = load_project(fleet, findings, prune)
+def _adoption(session: Session) -> Adoption:
+    # It brings in all of `import`, which other runs are spared.
+    from infdeploy.operations.adoption import Adoption
+
+    return Adoption(session)
+
+
+def load(fleet: Fleet, findings: Findings, prune: bool = False, force: bool = False) -> tuple[Project, RoleFiles]:
+    project = replace(load_project(fleet, findings, prune), force=force)
     roles = RoleFiles(project.folders)
     # What cannot work even on ideal hosts is bad input, and is found without touching one.
     offline = Findings()
@@ -109,7 +138,7 @@ def read_secrets(project: Project, findings: Findings, required: bool) -> dict[S
     return secrets
 
 
-def _hosts_to_observe(project: Project) -> list[str]:
+def hosts_to_observe(project: Project) -> list[str]:
     """A count of replicas is spread over all its hosts, so `--limit` cannot hide any of them."""
     hosts = project.hosts.values()
     counted = {
@@ -129,14 +158,25 @@ class _Planned(NamedTuple):
 
 
 def _plan(session: Session, roles: RoleFiles, secrets: Mapping[SecretSource, str], refresh: bool) -> _Planned:
-    fingerprints = {source: fingerprint(session.nonce, value) for source, value in secrets.items()}
-    project = session.project = with_found_versions(session.project, session.facts, session.findings)
     upstream = Upstream(session, secrets)
+    steps, pins = plan_steps(session, roles, secrets, upstream, refresh)
+    return _Planned(steps, pins, upstream, survey(session, upstream, steps))
+
+
+def plan_steps(
+    session: Session, roles: RoleFiles, secrets: Mapping[SecretSource, str], upstream: Upstream, refresh: bool
+) -> tuple[list[Step], Lock]:
+    """The gateways' steps go into the session."""
+    project = session.project = with_found_versions(session.project, session.facts, session.findings)
     pins = choose_pins(session, upstream, refresh)
     if project.lock and not refresh:
         warn_of_gaps(project.lock, pins, session.findings)
-    steps = make_plan(project, session.facts, roles, fingerprints, session.findings)
+    steps = make_plan(project, session.facts, roles, fingerprints(session, secrets), session.findings)
     warn_of_downtime(project, session.facts, steps, session.findings)
     prints = gateway_fingerprints(project, session.nonce, secrets)
     session.gateways = plan_gateways(project, session.facts, steps, roles, prints, session.findings)
-    return _Planned(steps, pins, upstream, survey(session, upstream, steps))
+    return steps, pins
+
+
+def fingerprints(session: Session, secrets: Mapping[SecretSource, str]) -> dict[SecretSource, str]:
+    return {source: fingerprint(session.nonce, value) for source, value in secrets.items()}

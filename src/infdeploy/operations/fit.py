@@ -19,10 +19,11 @@ from infdeploy.project import places
 from infdeploy.project.extra_vars import read_extra_vars
 from infdeploy.project.services import ServiceReader
 from infdeploy.project.variables import Variables
-from infdeploy.sizing import Card, Fit, card_for, check_fit, rule_of_thumb
-from infdeploy.sizing.cards import KNOWN_CARDS
-from infdeploy.sizing.engines import SIZED_ENGINES, rules_for
+from infdeploy.sizing import SIZED_ENGINES, rule_of_thumb
+from infdeploy.sizing.cards import KNOWN_CARDS, Card, card_for
+from infdeploy.sizing.engines import rules_for
 from infdeploy.sizing.flags import Flags
+from infdeploy.sizing.verdict import Fit, check_fit
 
 _HUB_ID = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?::([\w.-]+))?", re.ASCII)
 

@@ -61,7 +61,8 @@ class Gateways:
         session = self._session
         if step.changes_settings:
             run, source = {**session.run, "changes": step.reasons}, session.project.source
-            reply = session.call(step.host, step.name, "apply_gateway", **self._settings(step), source=source, run=run)
+            settings = {**self._settings(step), "source": source, "run": run, "force": session.project.force}
+            reply = session.call(step.host, step.name, "apply_gateway", **settings)
             session.note_backups(step.host, step.name, reply["backups"])
         self._traffic.connect(step)
         if not step.is_leaving:

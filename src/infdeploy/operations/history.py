@@ -98,6 +98,9 @@ def _step(session: Session, step: Step, target: str | None, records: _Records) -
     """With no `release` if the replica stays as it is."""
     assert step.old_release and step.deployed
     place, findings, old = f"{step.host}: {step.name}", session.findings, step.old_release
+    if target is None and old.is_follower:
+        # It goes, if its rank 0 returns to a release that did without it.
+        return step
     if target is None:
         message = f"{place} did not exist then, and keeps its release"
         findings.warn("no-earlier-release", message, "put the files back as they were, and run `infdeploy up`")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from infdeploy.operations.rollout import Rollout
 from infdeploy.operations.session import Session
 from infdeploy.planning.batches import warn_of_downtime
 from infdeploy.planning.gateways import GatewayStep, deployed_gateways
+from infdeploy.planning.groups import whole_groups, with_partners
 from infdeploy.planning.plan import Action, Step, warn_of_orphans
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.loading import load_project
@@ -25,7 +26,11 @@ def down(fleet: Fleet, *, prune: bool = False, on_event: OnEvent = ignore) -> Re
     with open_session(fleet, "down", on_event, prune) as session:
         if not observe(session, lock=True):
             return roll(session, [])
-        selects = session.project.selects
+        selects, chosen = session.project.selects, session.project.selected_services
+        for service in sorted(chosen or ()):
+            for partner in session.project.with_partner(service) - set(chosen or ()):
+                message = f"{partner} can answer no request without {service}"
+                session.findings.warn("downtime", message, "bring it back with `infdeploy up`")
         session.gateways = [replace(one, is_leaving=selects(one.host, one.service)) for one in session.gateways]
         return roll(session, deployed_steps(session, "remove"))
 
@@ -35,6 +40,22 @@ def restart(fleet: Fleet, *, on_event: OnEvent = ignore) -> Report:
     with open_session(fleet, "restart", on_event) as session:
         steps = deployed_steps(session, "update", "restarted") if observe(session, lock=True) else []
         return roll(session, [step for step in steps if step.old_release])
+
+
+def revive(session: Session, reasons: Mapping[tuple[str, str], str], is_due: Callable[[str, str], bool]) -> Report:
+    """Restarts replicas that generate nothing, by host and name. They take their turns at once, as none serves."""
+    if not observe(session, lock=True):
+        return roll(session, [])
+    for host, facts in session.facts.items():
+        # A hung server's health route may answer all the same.
+        seen = (replace(one, answering=False) if (host, one.name) in reasons else one for one in facts.replicas)
+        session.facts[host] = replace(facts, replicas=tuple(seen))
+    steps = [
+        replace(step, reasons=(f"healed: {reasons[step.host, step.name]}",), is_broken=True)
+        for step in deployed_steps(session, "update")
+        if (step.host, step.name) in reasons and step.old_release and is_due(step.host, step.name)
+    ]
+    return roll(session, steps)
 
 
 def logs(
@@ -62,6 +83,9 @@ def logs(
     with open_session(replace(fleet, skip_unreachable=True), "logs") as session:
         observe(session, lock=False)
         gateways = [one for one in session.gateways if session.project.selects(one.host, one.service)]
+        gateways = [one for one in gateways if one.deployed and not one.deployed.release.feeds]
+        routers = ((one, one.deployed and one.deployed.release.router) for one in list(gateways))
+        gateways += [replace(one, name=router["name"]) for one, router in routers if router]
         sources: list[Step | GatewayStep] = [*deployed_steps(session, "none"), *gateways]
         found = [line for kept in in_parallel(read, sources) for line in kept]
         if on_line:
@@ -101,6 +125,7 @@ def deployed_steps(session: Session, action: Action, reason: str = "asked for") 
 
 
 def roll(session: Session, steps: list[Step]) -> Report:
+    steps = whole_groups(session.project, with_partners(session.project, session.facts, steps), session.findings)
     warn_of_downtime(session.project, session.facts, steps, session.findings)
     rollout = Rollout(session, steps, {})
     rollout.run()

@@ -57,7 +57,7 @@ def render(fleet: Fleet, folder: str | Path) -> Report:
     steps = plan_offline(project, RoleFiles(project.folders), findings)
     findings.raise_errors()
     files = {f"{step.host}{path}": text for step in steps if step.release for path, text in step.release.files.items()}
-    files |= _gateway_files(project, findings)
+    files |= _gateway_files(project, steps, findings)
     try:
         _write_preview(Path(folder), files)
     except OSError as error:
@@ -95,11 +95,13 @@ def _assumed(project: Project) -> dict[str, HostFacts]:
     return {name: assume(host)[0] for name, host in project.hosts.items()}
 
 
-def _gateway_files(project: Project, findings: Findings) -> dict[str, str]:
+def _gateway_files(project: Project, steps: Sequence[Step], findings: Findings) -> dict[str, str]:
     facts = _assumed(project)
     files: dict[str, str] = {}
-    for step in plan_gateways(project, facts, (), RoleFiles(project.folders), {}, findings):
+    for step in plan_gateways(project, facts, steps, RoleFiles(project.folders), {}, findings):
         assert step.release
+        if step.release.feeds:
+            continue
         config = f"{Layout(facts[step.host].root).gateway_folder(step.name)}/haproxy.cfg"
         files |= {step.host + path: text for path, text in {**step.release.files, config: step.release.config}.items()}
     return files

@@ -34,3 +34,9 @@ def in_parallel(work: Callable[[Item], Value], items: Iterable[Item], limit: int
     if errors:
         raise errors[0]
     return [results[index] for index in range(len(listed))]
+
+
+def by_item(work: Callable[[Item], Value], items: Iterable[Item], limit: int | None = None) -> dict[Item, Value]:
+    """The results of `in_parallel`, each under its item."""
+    listed = list(items)
+    return dict(zip(listed, in_parallel(work, listed, limit), strict=True))

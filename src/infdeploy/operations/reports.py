@@ -23,6 +23,8 @@ class Event:
     outcome: Literal["good", "bad"] | None = None
 
 
+# The phases around a question at the terminal, such as for a passphrase. They have no host.
+ASKING, ANSWERED = "asking", "answered"
 OnEvent = Callable[[Event], None]
 
 
@@ -61,6 +63,9 @@ class Replica:
     batch: int | None = None
     # Single-stream tokens a second before and after an update.
     speed: tuple[float, ...] | None = None
+    # A replica that spans hosts has an entry for each, with all its hosts in the order of their ranks.
+    rank: int | None = None
+    nodes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -112,10 +117,32 @@ class Garbage:
 
 
 @dataclass(frozen=True)
-class Report:
+class Outcome:
+    """What every operation's report has."""
+
     findings: tuple[Finding, ...] = ()
     # The file that the services came from.
     source: str | None = None
+
+    @property
+    def has_errors(self) -> bool:
+        return any(finding.severity == "error" for finding in self.findings)
+
+    @property
+    def ok(self) -> bool:
+        return not self.has_errors
+
+    @property
+    def has_changes(self) -> bool:
+        return False
+
+    def to_json(self) -> dict[str, Any]:
+        rest = {key: value for key, value in asdict(self).items() if value not in (None, {})}
+        return {"ok": self.ok, **rest, "findings": [finding.to_json() for finding in self.findings]}
+
+
+@dataclass(frozen=True)
+class Report(Outcome):
     replicas: tuple[Replica, ...] | None = None
     run: str | None = None
     # What `init` or `render` wrote, or what `validate` read.
@@ -129,13 +156,5 @@ class Report:
     history: tuple[Run, ...] | None = None
 
     @property
-    def ok(self) -> bool:
-        return not any(finding.severity == "error" for finding in self.findings)
-
-    @property
     def has_changes(self) -> bool:
         return any(one.action != "none" for group in (self.replicas, self.gateways) for one in group or ())
-
-    def to_json(self) -> dict[str, Any]:
-        rest = {key: value for key, value in asdict(self).items() if value not in (None, {})}
-        return {"ok": self.ok, **rest, "findings": [finding.to_json() for finding in self.findings]}

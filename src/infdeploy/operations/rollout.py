@@ -8,11 +8,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from infdeploy.operations.gateways import Gateways
+from infdeploy.operations.group_turns import GroupTurns
 from infdeploy.operations.parallel import in_parallel
 from infdeploy.operations.reports import Event, Result
 from infdeploy.operations.session import Session
 from infdeploy.operations.traffic import Traffic
 from infdeploy.planning.batches import Key, schedule, serving_replicas
+from infdeploy.planning.deviations import overrides
+from infdeploy.planning.groups import folded
 from infdeploy.planning.plan import Step
 from infdeploy.project.secrets import SecretSource
 from infdeploy.ssh.errors import HostFailure
@@ -47,9 +50,15 @@ class Rollout:
         self.turns = {
             (step.host, step.name): Turn(step, model=step.deployed.model if step.deployed else None) for step in steps
         }
+        self._groups = GroupTurns(session, self._traffic, secrets, self._call)
         self._by_service: dict[str, list[Turn]] = {gateway.service: [] for gateway in session.gateways}
-        for turn in self.turns.values():
-            self._by_service.setdefault(turn.step.service, []).append(turn)
+        # The ranks of a replica take one turn, which is the first one's.
+        self._turn_of: dict[Key, Turn] = {}
+        for step in folded(steps):
+            turn = self.turns[step.host, step.name]
+            turn.step = step
+            self._by_service.setdefault(step.service, []).append(turn)
+            self._turn_of |= {(one.host, one.name): turn for one in step.everyone}
         self._serving = {name: serving_replicas(session.project, session.facts, name) for name in self._by_service}
         self._failed: set[str] = set()
 
@@ -59,7 +68,9 @@ class Rollout:
         in_parallel(self._roll, self._by_service)
         in_parallel(self._start_followers, set(self._by_service) - self._failed)
         in_parallel(self._revert, self._failed)
-        self._each(self._settle_leaver, (turn for turn in self.turns.values() if turn.step.action == "remove"))
+        taken = [turn for turns in self._by_service.values() for turn in turns]
+        self._each(self._settle_leaver, (turn for turn in taken if turn.step.action == "remove"))
+        self._each(self._settle_partners, (turn for turn in taken if turn.step.partners))
         seen = {name: [key for key in keys if key[0] in self._session.facts] for name, keys in self._serving.items()}
         self.gateways.tidy(self._failed, seen)
 
@@ -78,10 +89,11 @@ class Rollout:
         """New replicas on GPUs or ports that an update has now given up."""
 
         def has_room(step: Step) -> bool:
-            return all(self.turns[step.host, name].step.service not in self._failed for name in step.follows)
+            awaited = (self.turns[one.host, name] for one in step.everyone for name in one.follows)
+            return all(turn.step.service not in self._failed for turn in awaited)
 
         self._each(
-            self._switch, (turn for turn in self._by_service[service] if turn.step.follows and has_room(turn.step))
+            self._switch, (turn for turn in self._by_service[service] if turn.step.waits and has_room(turn.step))
         )
 
     def _confirm(self, turn: Turn) -> None:
@@ -90,24 +102,29 @@ class Rollout:
         assert step.spec and step.deployed
         probe = step.spec.probe.to_json()
         is_proven = step.was_serving and probe == step.deployed.probe
+        ranks = ((one.deployed, self._session.facts[one.host]) for one in step.everyone if one.deployed)
+        is_proven = is_proven and not any(deployed.has_other_driver(facts) for deployed, facts in ranks)
         is_withdrawn = step.name in self._session.facts[step.host].gateways.withdrawn
         if is_proven and source == step.deployed.source and not is_withdrawn:
             turn.result = "done"
             return
-        reply = self._call(turn, "verify", name=step.name, probe=None if is_proven else probe, source=source)
+        reply = self._call(step, "verify", name=step.name, probe=None if is_proven else probe, source=source)
         if "error" in reply and not step.was_serving:
-            turn.step = replace(step, action="update", reasons=("it does not answer",))
+            first, *rest = (replace(one, action="update", reasons=("it does not answer",)) for one in step.everyone)
+            turn.step = replace(first, partners=tuple(rest))
         elif "error" in reply:
             self._fail(turn, reply)
         elif self._put_back(turn):
+            for one in step.partners:
+                self._call(one, "verify", name=one.name, probe=None if is_proven else probe, source=source)
             turn.result, turn.model = "done", reply["model"]
             self._serving[step.service].add(turn.key)
             self._say(turn, "ready", "unchanged", good=True)
 
     def _switch(self, turn: Turn) -> None:
         step = turn.step
-        for name in step.displaces:
-            if not self._suspend(self.turns[step.host, name]):
+        for key in [(one.host, name) for one in step.everyone for name in one.displaces]:
+            if not self._suspend(self._turn_of[key]):
                 self._failed.add(step.service)
                 return
         if step.spec and step.release:
@@ -119,6 +136,7 @@ class Rollout:
                 secrets={name: self._secrets[source] for name, source in step.spec.server_secrets().items()},
                 source=self._session.project.source,
                 keep=step.spec.keep_releases,
+                set_aside=overrides(step.deployed.deviations) if step.deployed and self._session.project.force else (),
             )
         else:
             kept = step.release or step.old_release
@@ -149,10 +167,10 @@ class Rollout:
             return
         switched = [turn for turn in self._by_service[service] if turn.switched]
         created = [turn for turn in switched if turn.step.action == "create"]
-        self._each(self._undo, (turn for turn in created if turn.step.follows))
+        self._each(self._undo, (turn for turn in created if turn.step.waits))
         # One that was down before is better left up, and a restart or a new secret has nothing to go back to.
         updated = [
-            replace(step, displaces=())
+            replace(step, displaces=(), partners=tuple(replace(one, displaces=(), follows=()) for one in step.partners))
             for step in (turn.step for turn in switched)
             if step.was_serving and step.release and step.old_release and step.release.id != step.old_release.id
         ]
@@ -161,7 +179,7 @@ class Rollout:
             if not all(self._each(self._undo, (self.turns[step.host, step.name] for step in batch))):
                 return
         # Last, since they carry the load meanwhile.
-        self._each(self._undo, (turn for turn in created if not turn.step.follows))
+        self._each(self._undo, (turn for turn in created if not turn.step.waits))
 
     def _undo(self, turn: Turn) -> bool:
         step = turn.step
@@ -174,7 +192,7 @@ class Rollout:
             error = {**reply["error"], "message": f"cannot roll back: {reply['error']['message']}"}
             self._fail(turn, {"error": error})
             return False
-        if step.action != "create" and not self._put_back(turn):
+        if step.action != "create" and not self._put_back(turn, is_proven=True):
             return False
         turn.result = "rolled_back"
         self._say(turn, "rolled back", good=False)
@@ -183,8 +201,10 @@ class Rollout:
     def _settle_leaver(self, turn: Turn) -> None:
         """Replicas go last, and only if what replaces them has come up."""
         step = turn.step
-        takers = (other for other in self.turns.values() if other.step.host == step.host and other.result == "done")
-        if turn.suspended and not any(step.name in other.step.displaces for other in takers):
+        takers = (other.step for key, other in self.turns.items() if self._turn_of[key].result == "done")
+        if turn.suspended and not any(
+            self._turn_of[one.host, name] is turn for one in takers for name in one.displaces
+        ):
             if step.deployed and step.deployed.running:
                 self._undo(turn)
             return
@@ -198,13 +218,23 @@ class Rollout:
             turn.result = "done"
             self._say(turn, "stopped" if step.is_pause else "removed", good=True)
 
+    def _settle_partners(self, turn: Turn) -> None:
+        """They share its fate. A rank that the replica no longer needs was only stopped, in case of a rollback."""
+        for step in turn.step.partners:
+            partner = self.turns[step.host, step.name]
+            partner.step, partner.result, partner.model = step, turn.result, turn.model
+            if turn.result == "done" and turn.switched and step.action == "remove" and not step.is_pause:
+                reply = self._call(step, "remove", name=step.name, run={**self._session.run, "changes": step.reasons})
+                if "error" in reply:
+                    self._fail(partner, reply, halts=False)
+
     def _remove(self, turn: Turn, is_revert: bool = False) -> Any:
         reply = self._out_of_service(
             turn, "suspend" if turn.step.is_pause else "remove", is_revert, name=turn.step.name
         )
         try:
-            if "error" not in reply:
-                self._traffic.forget(turn.step)
+            for step in turn.step.everyone if "error" not in reply else ():
+                self._traffic.forget(step)
         except HostFailure as failure:
             return _as_reply(failure)
         return reply
@@ -215,52 +245,55 @@ class Rollout:
         run = {**self._session.run, "changes": () if is_revert else step.reasons, "is_revert": is_revert}
         stops_for_good = call in ("suspend", "remove")
         running = (turn.switched and step.release) or step.old_release
+        is_stopped = turn.suspended and call != "suspend"
         try:
-            drain = (
-                None if turn.suspended and call != "suspend" else self._traffic.take_out(step, running, stops_for_good)
-            )
+            if any(one.nodes for one in step.everyone):
+                reply = self._groups.take(step, call, is_revert, turn.switched, is_stopped, serving)
+            else:
+                drain = None if is_stopped else self._traffic.take_out(step, running, stops_for_good)
+                reply = self._call(step, call, run=run, drain=drain, **arguments)
+                is_up = reply.get("restored") if "error" in reply else not stops_for_good
+                (serving.add if is_up else serving.discard)(turn.key)
         except HostFailure as failure:
             reply = _as_reply(failure)
-        else:
-            reply = self._call(turn, call, run=run, drain=drain, **arguments)
-            is_up = reply.get("restored") if "error" in reply else not stops_for_good
-            (serving.add if is_up else serving.discard)(turn.key)
         if "error" in reply and reply["error"]["code"] != "connection-lost":
-            self._put_back(turn, only_if_serving=not reply.get("restored"))
+            self._put_back(turn, only_if_serving=not reply.get("restored"), is_proven=True)
         return reply
 
-    def _put_back(self, turn: Turn, only_if_serving: bool = False) -> bool:
+    def _put_back(self, turn: Turn, only_if_serving: bool = False, is_proven: bool = False) -> bool:
         try:
-            self._traffic.put_back(turn.step, only_if_serving)
+            for step in turn.step.everyone:
+                # A partner that came or went may be stopped by now.
+                self._traffic.put_back(step, only_if_serving or step.action != turn.step.action, is_proven)
         except HostFailure as failure:
             self._fail(turn, _as_reply(failure))
             return False
         return True
 
-    def _call(self, turn: Turn, call: str, /, **arguments: Any) -> Any:
+    def _call(self, step: Step, call: str, /, **arguments: Any) -> Any:
         """The host's reply. A failure, wherever it arose, is under `error`."""
-        step = turn.step
         try:
             reply = self._session.call(step.host, step.name, call, **arguments)
         except HostFailure as failure:
-            return _as_reply(failure)
+            return {"error": {**_as_reply(failure)["error"], "host": step.host}}
         self._session.note_backups(step.host, step.name, reply.get("backups", ()))
         for one in reply.get("warnings", ()):
             self._session.findings.warn(one["code"], f"{step.host}: {step.name}: {one['message']}", one["fix"])
         return reply
 
     def _fail(self, turn: Turn, reply: Any, halts: bool = True) -> None:
-        place = f"{turn.step.host}: {turn.step.name}"
-        self._session.findings.extend([HostFailure(**reply["error"]).at(place)])
-        if "restore_error" in reply:
-            self._session.findings.extend([HostFailure(**reply["restore_error"]).at(f"{place} could not be restored")])
+        for key, ending in (("error", ""), ("restore_error", " could not be restored")):
+            if error := dict(reply.get(key, {})):
+                place = f"{error.pop('host', turn.step.host)}: {turn.step.name}{ending}"
+                self._session.findings.extend([HostFailure(**error).at(place)])
         turn.result = "rolled_back" if reply.get("restored") else "failed"
         self._say(turn, turn.result.replace("_", " "), reply["error"]["message"], good=False)
         if halts:
-            self._failed.add(turn.step.service)
+            self._failed |= self._session.project.with_partner(turn.step.service) & self._by_service.keys()
 
     def _say(self, turn: Turn, phase: str, detail: str = "", *, good: bool) -> None:
-        self._session.on_event(Event(turn.step.host, turn.step.name, phase, detail, "good" if good else "bad"))
+        for step in turn.step.everyone:
+            self._session.on_event(Event(step.host, step.name, phase, detail, "good" if good else "bad"))
 
     def _each(self, work: Callable[[Turn], Any], turns: Iterable[Turn]) -> list[Any]:
         return in_parallel(work, turns, self._session.fleet.forks)

@@ -11,13 +11,13 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
-from infdeploy.findings import Findings
+from infdeploy.findings import Finding, Findings
 from infdeploy.operations.parallel import in_parallel
-from infdeploy.operations.reports import Event, OnEvent
+from infdeploy.operations.reports import ANSWERED, ASKING, Event, OnEvent
 from infdeploy.planning.facts import HostFacts, needs
 from infdeploy.planning.gateway_facts import gateway_needs
 from infdeploy.planning.gateways import GatewayStep
@@ -28,14 +28,14 @@ from infdeploy.project.secrets import Password
 from infdeploy.ssh import bootstrap
 from infdeploy.ssh.channel import Channel
 from infdeploy.ssh.errors import HostFailure
-from infdeploy.ssh.pipes import LocalPipe, Pipe, SshPipe
-from infdeploy.ssh.target import Target, resolve
+from infdeploy.ssh.pipes import LocalPipe, Pipe
+from infdeploy.ssh.prompts import Prompts
+from infdeploy.ssh.target import JumpHosts, Target, resolve
 
 if TYPE_CHECKING:
     from infdeploy.ssh.connecting import Connector
 
-# Handshakes use the CPU; too many at once would make each other time out.
-_CONNECTING_AT_ONCE = 64
+_RESOLVING_AT_ONCE = 16
 # Keeps runs that waited for the same host from colliding again.
 _LONGEST_BACKOFF_SECONDS = 1
 
@@ -52,13 +52,17 @@ class Session:
         self.facts: dict[str, HostFacts] = {}
         # Hosts that this run only looked at, and plans nothing for.
         self.glanced: dict[str, HostFacts] = {}
+        # Why a host has no facts, and what it said besides them when it was inspected.
+        self.failures: dict[str, HostFailure] = {}
+        self.extras: dict[str, Any] = {}
+        self._inspection: tuple[str, Callable[[Host], Any]] | None = None
         self.closed = threading.Event()
         # The gateways that take part in this run, once it is planned.
         self.gateways: Sequence[GatewayStep] = ()
         self.targets: dict[str, Target] = {}
         self._channels: dict[str, Channel] = {}
         self._connector: Connector | None = None
-        self._connecting = threading.Semaphore(_CONNECTING_AT_ONCE)
+        self._resolving, self._jump_hosts = threading.Semaphore(_RESOLVING_AT_ONCE), JumpHosts()
 
     def __enter__(self) -> Self:
         return self
@@ -72,15 +76,24 @@ class Session:
 
     def observe(self, names: Iterable[str], lock: bool = False) -> bool:
         """Connects to these hosts and gathers their facts. False if the run must not go on."""
-        hosts = self._with_gateway_partners(set(names))
-        failures = self._observe_when_free(hosts, lock)
-        self.project = with_own_addresses(self.project, self.facts)
-        failed = [(host, failure) for host, failure in zip(hosts, failures, strict=True) if failure]
+        self._gather(names, lock)
+        faults = self.faults()
+        self.findings.extend(faults)
+        return all(self.fleet.skip_unreachable and fault.code != "locked" for fault in faults)
+
+    def inspect(self, names: Iterable[str], call: str, asked: Callable[[Host], Any]) -> None:
+        """Gathers facts with a call that answers more, into `extras`. A host that fails stops nothing."""
+        self.fleet, self._inspection = replace(self.fleet, skip_unreachable=True), (call, asked)
+        self._gather(names, lock=False)
+        self._inspection = None
+
+    def faults(self) -> list[Finding]:
         # A host in maintenance may well be switched off.
-        faults = [(host, failure) for host, failure in failed if not host.in_maintenance or failure.code == "locked"]
-        for host, failure in faults:
-            self.findings.extend([replace(failure.at(host.name), fix=self._fix_for(failure))])
-        return all(self.fleet.skip_unreachable and failure.code != "locked" for _, failure in faults)
+        return [
+            replace(failure.at(name), fix=self._fix_for(failure))
+            for name, failure in self.failures.items()
+            if not self.project.hosts[name].in_maintenance or failure.code == "locked"
+        ]
 
     def glance_at(self, names: Iterable[str]) -> None:
         """Gathers the facts of further hosts, as far as they can be reached."""
@@ -105,6 +118,12 @@ class Session:
             message = f"{host}: a file of {name} had been changed by hand"
             self.findings.warn("hand-edit", message, f"a copy is kept there as {path}")
 
+    def _gather(self, names: Iterable[str], lock: bool) -> None:
+        hosts = self._with_gateway_partners(set(names))
+        failures = self._observe_when_free(hosts, lock)
+        self.project = with_own_addresses(self.project, self.facts)
+        self.failures = {host.name: failure for host, failure in zip(hosts, failures, strict=True) if failure}
+
     def _fix_for(self, failure: HostFailure) -> str:
         if failure.code == "unreachable" and not self.fleet.skip_unreachable:
             return f"{failure.fix}, or go on without it with --skip-unreachable"
@@ -115,6 +134,7 @@ class Session:
     def _with_gateway_partners(self, names: set[str]) -> list[Host]:
         """Replicas cannot take turns without their gateways, and a gateway has to know all its replicas."""
         hosts = self.project.hosts.values()
+        names = names | {host.name for host in hosts if self.project.may_be_peer(host)}
         fronted = {name for host in hosts for name in host.gateways if self.project.selects(host.name, name)}
         return [host for host in hosts if host.name in names or self._has_gateway(host) or fronted & {*host.services}]
 
@@ -143,7 +163,8 @@ class Session:
             # Paramiko takes longer to import than a local run takes.
             from infdeploy.ssh.connecting import Connector
 
-            self._connector = Connector(self.fleet.accept_new_host_keys)
+            prompts = Prompts(lambda is_asking: self.on_event(Event("", "", ASKING if is_asking else ANSWERED)))
+            self._connector = Connector(self.fleet.accept_new_host_keys, prompts)
             _allow_many_sockets()
         return in_parallel(lambda host: self._observe(host, lock), hosts, self.fleet.forks)
 
@@ -154,12 +175,17 @@ class Session:
         try:
             channel = self._channels[host.name] = self._open(host)
             wanted = {**needs(host), "gateways": gateway_needs(host, self.address_of(host.name))}
-            seen = channel.call("observe", needs=wanted, nonce=self.nonce, holder=holder)
+            call, more = (
+                (self._inspection[0], {"asked": self._inspection[1](host)}) if self._inspection else ("observe", {})
+            )
+            seen = channel.call(call, needs=wanted, nonce=self.nonce, holder=holder, **more)
         except HostFailure as failure:
             if failure.code != "locked" or not self.fleet.wait:
                 self.on_event(Event(host.name, "", "failed", failure.message, "bad"))
             return failure
         self.facts[host.name] = HostFacts.from_json(seen)
+        if "extra" in seen:
+            self.extras[host.name] = seen["extra"]
         self.on_event(Event(host.name, "", "connected", outcome="good"))
         return None
 
@@ -175,10 +201,10 @@ class Session:
                 raise HostFailure("no-program", f"cannot run {error.filename}: {error.strerror}", fix) from None
         else:
             assert self._connector
-            with self._connecting:
-                target = self.targets[host.name] = resolve(login)
-                sudo = host.uses_sudo and target.user != login.become_user
-                pipe = SshPipe(self._connector.run(target, login.password, bootstrap.command(login, sudo)))
+            with self._resolving:
+                target = self.targets[host.name] = resolve(login, self._jump_hosts)
+            sudo = host.uses_sudo and target.user != login.become_user
+            pipe = self._connector.run(target, login.password, bootstrap.command(login, sudo))
         return Channel(pipe, login, sudo, host.state_folder)
 
     def _environment_without_secrets(self) -> dict[str, str]:

@@ -17,6 +17,7 @@ from infdeploy.operations.session import Session
 from infdeploy.planning import changes
 from infdeploy.planning.batches import schedules
 from infdeploy.planning.gateways import GatewayStep
+from infdeploy.planning.groups import folded
 from infdeploy.planning.plan import Step
 from infdeploy.project.model import Service
 
@@ -24,12 +25,15 @@ _PROMPT, _MAX_TOKENS = "What is the capital of France?", 64
 
 
 def of_plan(session: Session, steps: Sequence[Step]) -> Report:
-    numbers: dict[Step, int] = {}
+    numbers: dict[tuple[str, str], int] = {}
     for service, planned in schedules(session.project, session.facts, steps).items():
-        followers = [step for step in steps if step.service == service and step.follows]
-        numbers |= {step: at for at, batch in enumerate([*planned.batches, followers], 1) for step in batch}
+        followers = [step for step in folded([one for one in steps if one.service == service]) if step.waits]
+        for at, batch in enumerate([*planned.batches, followers], 1):
+            numbers |= {(one.host, one.name): at for step in batch for one in step.everyone}
     replicas = tuple(
-        replace(_replica(step), diff=changes.diff(step.old_release, step.release), batch=numbers.get(step))
+        replace(
+            _replica(step), diff=changes.diff(step.old_release, step.release), batch=numbers.get((step.host, step.name))
+        )
         for step in steps
     )
     for step in steps:
@@ -70,13 +74,16 @@ def of_rollout(session: Session, rollout: Rollout) -> Report:
 def _replica(step: Step) -> Replica:
     release = step.release or step.old_release
     port, gpus, release_id = (release.port, tuple(release.gpus), release.id) if release else (None, (), None)
-    return Replica(step.service, step.host, step.slot, step.name, step.action, port, gpus, release_id, step.reasons)
+    replica = Replica(step.service, step.host, step.slot, step.name, step.action, port, gpus, release_id, step.reasons)
+    if not release or not release.group:
+        return replica
+    return replace(replica, rank=release.group["rank"], nodes=release.nodes, port=None if release.is_follower else port)
 
 
 def _outcome(session: Session, turn: Turn, front: Gateway | None) -> Replica:
     step, speed = turn.step, tuple(turn.speed) if turn.speed else None
     replica = replace(_replica(step), result=turn.result, answers=tuple(turn.answers), speed=speed)
-    if turn.result != "done" or not step.spec or not step.release:
+    if turn.result != "done" or not step.spec or not step.release or step.release.is_follower:
         return replica
     if front:
         return replace(replica, endpoint=front.endpoint, curl=front.curl)
@@ -112,7 +119,7 @@ def _reach(session: Session, host: str, scheme: str, listen: str, port: int) -> 
 
 
 def _curl(endpoint: str, service: Service, model: str, ssh: list[str]) -> str:
-    task = service.probe.task
+    task = service.probe.pairing["probe"]["task"] if service.probe.pairing else service.probe.task
     words = ["curl", "-sS", endpoint + ROUTES.get(task, service.probe.health_endpoint)]
     if service.api_keys:
         words += ["-H", "@-"]

@@ -8,6 +8,7 @@ from typing import Any
 
 from infdeploy.hostside.downloads import UNREACHABLE
 from infdeploy.operations.parallel import in_parallel
+from infdeploy.operations.peer_checks import check_peers
 from infdeploy.operations.session import Session
 from infdeploy.operations.upstream import Upstream
 from infdeploy.planning.image_checks import check_image
@@ -15,8 +16,8 @@ from infdeploy.planning.pins import LOCAL, Pins, repositories
 from infdeploy.planning.plan import Step
 from infdeploy.planning.release import Release
 from infdeploy.project.model import Service
-from infdeploy.sizing import Card, check_fit
-from infdeploy.sizing.engines import rules_for
+from infdeploy.sizing import SIZED_ENGINES
+from infdeploy.sizing.cards import Card
 from infdeploy.ssh.errors import HostFailure
 
 # A layer is on the disk twice for a while: as it came, and unpacked.
@@ -47,10 +48,11 @@ def survey(session: Session, upstream: Upstream, steps: Sequence[Step]) -> list[
     changing = {
         (step.host, step.service): Supplies(step, step.spec, step.release)
         for step in steps
-        if step.action in ("create", "update") and step.spec and step.release
+        if step.action in ("create", "update") and step.spec and step.release and not step.release.is_claim
     }
     in_parallel(lambda supplies: _survey(session, upstream, supplies), changing.values(), session.fleet.forks)
     _check_disks(session, changing.values())
+    check_peers(session, steps)
     return list(changing.values())
 
 
@@ -106,7 +108,7 @@ def _survey_models(session: Session, upstream: Upstream, supplies: Supplies) -> 
         session.findings.extend([finding if is_fatal else replace(finding, severity="warning")])
     paths = [*filter(None, [release.model_path]), *release.host_volumes]
     paths += map(facts.expand, service.template.requirements.paths if not service.volumes else ())
-    is_sized = bool(release.gpus) and rules_for(service.engine.name) is not None
+    is_sized = bool(release.gpus) and service.engine.name in SIZED_ENGINES
     if not named and not paths and not is_sized:
         return
     question = {"cache": release.model_cache, "models": supplies.models, "paths": paths}
@@ -128,6 +130,8 @@ def _survey_models(session: Session, upstream: Upstream, supplies: Supplies) -> 
 
 
 def _check_fit(session: Session, supplies: Supplies, description: dict[str, Any] | None) -> None:
+    from infdeploy.sizing.verdict import check_fit
+
     service, facts = supplies.service, session.facts[supplies.step.host]
     # The weights are spread evenly, so the smallest card decides.
     gpus = [gpu for gpu in facts.gpus or () if gpu.index in supplies.release.gpus]
@@ -137,8 +141,9 @@ def _check_fit(session: Session, supplies: Supplies, description: dict[str, Any]
     is_unified = gpu.memory_mib is None
     card = Card(gpu.name, int(gpu.memory_mib or facts.machine.ram_mib or 0), gpu.compute_capability, is_unified)
     engine, command = service.engine.name, service.command
+    count = len(gpus) * max(len(supplies.release.nodes), 1)
     fit = check_fit(
-        engine, command.words, description, card, len(gpus), engine_version=command.engine_version, env=service.env
+        engine, command.words, description, card, count, engine_version=command.engine_version, env=service.env
     )
     # With no host in the message, hosts that are alike give one finding.
     session.findings.extend(

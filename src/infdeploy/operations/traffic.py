@@ -65,8 +65,8 @@ class Traffic:
         in_parallel(withdraw, gateways)
         if running:
             self._hook(step, "before_stop", running.port)
-        if not gateways:
-            return None
+        if step.is_broken or not gateways:
+            return 0 if step.is_broken else None
         stored = step.deployed.probe if step.deployed else {}
         timeout = service.probe.drain_timeout if service else stored.get("drain_timeout", _DEFAULT_DRAIN_SECONDS)
         deadline = time.monotonic() + timeout
@@ -79,7 +79,8 @@ class Traffic:
             self._session.findings.warn("drain-timeout", message, "raise `rollout.drain_timeout`")
         return max(float(deadline - time.monotonic()), 0)
 
-    def put_back(self, step: Step, only_if_serving: bool = False) -> None:
+    def put_back(self, step: Step, only_if_serving: bool = False, is_proven: bool = False) -> None:
+        """One side of a pair has to generate with the other first, unless it returns to what `is_proven`."""
         gateways, service = self._gateways(step), self._service(step)
         if not gateways and not (service and service.hooks):
             return
@@ -88,7 +89,7 @@ class Traffic:
             return
         if gateways:
             self._session.on_event(Event(step.host, step.name, "joining the gateway"))
-        in_parallel(lambda gateway: self._admit(gateway, [(step.host, contact)]), gateways)
+        in_parallel(lambda gateway: self._admit(gateway, [(step.host, contact)], is_proven), gateways)
         if contact["withdrawn"]:
             self._hook(step, "after_ready", contact["port"])
             self._session.call(step.host, step.name, "mark_withdrawn", name=step.name, withdrawn=False)
@@ -104,7 +105,7 @@ class Traffic:
         if dropped:
             self._ask(gateway, gateway.name, "admit", members=dict.fromkeys(dropped))
 
-    def _admit(self, gateway: GatewayStep, contacts: Sequence[tuple[str, Any]]) -> None:
+    def _admit(self, gateway: GatewayStep, contacts: Sequence[tuple[str, Any]], is_proven: bool = False) -> None:
         project, facts = self._session.project, self._session.facts
         joining = {
             members.member_name(host, one["slot"]): members.as_member(
@@ -113,7 +114,8 @@ class Traffic:
             for host, one in contacts
         }
         if joining:
-            self._ask(gateway, gateway.name, "admit", members={key: one and vars(one) for key, one in joining.items()})
+            listed = {key: one and vars(one) for key, one in joining.items()}
+            self._ask(gateway, gateway.name, "admit", members=listed, is_proven=is_proven)
         with self._lock:
             self._inside[gateway] |= {name for name, member in joining.items() if member}
 

@@ -18,7 +18,7 @@ from infdeploy.planning.pins import Repository
 from infdeploy.planning.rendering import model_cache
 from infdeploy.project.model import Service
 from infdeploy.project.secrets import SecretSource
-from infdeploy.sizing.engines import rules_for
+from infdeploy.sizing import SIZED_ENGINES
 from infdeploy.ssh.errors import HostFailure
 
 _HUB_VARIABLES = ("HF_ENDPOINT", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
@@ -95,7 +95,7 @@ class Upstream:
             "repo": repository.name,
             "commit": commit,
             "load_format": repository.load_format,
-            "is_sized": repository.is_the_model and rules_for(service.engine.name) is not None,
+            "is_sized": repository.is_the_model and service.engine.name in SIZED_ENGINES,
         }
         if commit is None:
             return {**model, "files": [], "description": None}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from infdeploy.findings import Findings
 from infdeploy.planning.facts import HostFacts
+from infdeploy.planning.groups import folded
 from infdeploy.planning.plan import Step
 from infdeploy.project.model import Project
 
@@ -34,11 +35,13 @@ def serving_replicas(project: Project, facts: Mapping[str, HostFacts], service: 
 
 
 def schedule(steps: Sequence[Step], serial: Sequence[int | str], serving: Iterable[Key]) -> Schedule:
-    """Of one service's steps. Those that follow another replica's update come after all batches, and are in none."""
+    """Of one service's folded steps. Those that wait for another replica's update come after all batches."""
     ready, has_outage = set(serving), False
-    changing = [step for step in steps if step.action in ("create", "update") and not step.follows]
+    changing = [step for step in steps if step.action in ("create", "update") and not step.waits]
     # New replicas that stop nothing start at once. They add room for the rest, and are its canaries.
-    harmless = [step for step in changing if step.action == "create" and not step.displaces]
+    harmless = [
+        step for step in changing if (step.action == "create" or step.is_broken) and _stopped([step]) == _own(step)
+    ]
     batches = [harmless] if harmless else []
     ready |= _keys(harmless)
     # Broken replicas go first, since stopping them costs nothing.
@@ -59,7 +62,9 @@ def schedule(steps: Sequence[Step], serial: Sequence[int | str], serving: Iterab
 
 def schedules(project: Project, facts: Mapping[str, HostFacts], steps: Sequence[Step]) -> dict[str, Schedule]:
     return {
-        service: schedule(list(group), project.rollout_of(service).serial, serving_replicas(project, facts, service))
+        service: schedule(
+            folded(list(group)), project.rollout_of(service).serial, serving_replicas(project, facts, service)
+        )
         for service, group in itertools.groupby(steps, lambda step: step.service)
     }
 
@@ -81,8 +86,16 @@ def _sizes(serial: Sequence[int | str], replicas: int) -> Iterator[int]:
 
 
 def _keys(steps: Iterable[Step]) -> set[Key]:
-    return {(step.host, step.name) for step in steps}
+    """Those that will take requests."""
+    ranks = (one for step in steps for one in step.everyone)
+    return {
+        (one.host, one.name) for one in ranks if one.action != "remove" and not (one.target and one.target.is_follower)
+    }
+
+
+def _own(step: Step) -> set[Key]:
+    return {(one.host, one.name) for one in step.everyone}
 
 
 def _stopped(steps: Iterable[Step]) -> set[Key]:
-    return {(step.host, name) for step in steps for name in (step.name, *step.displaces)}
+    return {(one.host, name) for step in steps for one in step.everyone for name in (one.name, *one.displaces)}

@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
+from infdeploy.hostside.likely_secrets import MASK, is_secret_name
 from infdeploy.planning.engine_config import flat_settings
 from infdeploy.planning.gateway_facts import GatewayRelease
 from infdeploy.planning.release import Release
@@ -22,7 +23,8 @@ def describe(old: Release, new: Release) -> list[str]:
     changes += _differences(flat_settings(old.config or ""), flat_settings(new.config or ""))
     if old.bundle != new.bundle:
         changes.append("shipped files changed")
-    return changes or ["its rendered files changed"]
+    is_carried_along = old.group and new.group and old.files == new.files
+    return changes or ["another rank changed" if is_carried_along else "its rendered files changed"]
 
 
 def diff(old: Release | None, new: Release | None) -> str:
@@ -38,8 +40,10 @@ def describe_gateway(old: GatewayRelease, new: GatewayRelease) -> list[str]:
             "tls": one.tls and "on",
             "paths": " ".join(one.paths),
             "timeout": f"{one.timeout:g}s",
+            "type": "sglang" if one.router else "haproxy",
+            **_flags(one.router["command"] if one.router else [""]),
         }
-        return {key: value for key, value in values.items() if value}
+        return {key: value for key, value in values.items() if value and key != "command"}
 
     found = list(_differences(summary(old), summary(new)))
     return found if found or old.checks_key != new.checks_key else ["its rendered files changed"]
@@ -76,6 +80,7 @@ def _summary(release: Release) -> dict[str, str]:
         "install": release.install and " ".join(release.install["pip"]),
         "address": f"{release.bind}:{release.port}",
         "gpus": ",".join(map(str, release.gpus)),
+        "nodes": ",".join(release.nodes),
         "user": release.account,
         "secrets": ", ".join(release.secrets),
         "api_key": release.api_key and "required",
@@ -89,7 +94,7 @@ def _own_env(release: Release) -> dict[str, str]:
 
 
 def _flags(argv: Sequence[str]) -> dict[str, str]:
-    flags: dict[str, list[str]] = {"command": [argv[0].rpartition("/")[2]]}
+    flags: dict[str, list[str]] = {"command": [word.rpartition("/")[2] for word in argv[:1]]}
     values = flags["command"]
     for word in argv[1:]:
         if _FLAG.match(word):
@@ -104,4 +109,7 @@ def _flags(argv: Sequence[str]) -> dict[str, str]:
 def _differences(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
     for key in {**old, **new}:
         if old.get(key) != new.get(key) and key not in _DERIVED:
-            yield f"{key} {old.get(key, '(unset)')} → {new.get(key, '(unset)')}"
+            # Someone may have written a secret where it does not belong.
+            is_hidden = is_secret_name(key) and key != "api_key"
+            before, after = (MASK if is_hidden and key in one else one.get(key, "(unset)") for one in (old, new))
+            yield f"{key} {before} → {after}"

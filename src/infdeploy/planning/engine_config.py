@@ -11,17 +11,21 @@ from infdeploy.documents.toml_syntax import toml_text
 from infdeploy.project.model import Service
 
 
-def render_config(service: Service, model_path: str, on_host: Callable[[str], str]) -> str | None:
-    if service.template.config is None:
+def render_config(
+    service: Service, config: Mapping[str, Any] | None, model_path: str, on_host: Callable[[str], str]
+) -> str | None:
+    if config is None:
         return None
 
     def filled(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: filled(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(filled, value))
         return model_path if value == service.model else on_host(value) if isinstance(value, str) else value
 
     key_table = service.engine.api_key.get("config_key", "").rpartition(".")[0]
-    tables = filled({**({key_table: {}} if key_table else {}), **service.template.config})
+    tables = filled({**({key_table: {}} if key_table else {}), **config})
     return f"# Written by infdeploy. The next `infdeploy up` replaces it.\n{toml_text(tables)}"
 
 

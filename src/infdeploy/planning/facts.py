@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from infdeploy.hostside.layout import expand_home
+from infdeploy.planning.deviations import Deviation
 from infdeploy.planning.gateway_facts import GatewayFacts
+from infdeploy.planning.network import Network
 from infdeploy.planning.pins import Pins, repositories
 from infdeploy.planning.release import Release
 from infdeploy.project.model import Host, Project, Service
@@ -29,6 +31,8 @@ class Gpu:
     mig: bool = False
     nvlinks: Sequence[int] = ()
     users: Sequence[str] = ()
+    # Those of its users that are known to be no replica's.
+    strangers: Sequence[str] = ()
     is_assumed: bool = False
 
     def is_a(self, gpu_type: str) -> bool:
@@ -75,9 +79,13 @@ class Deployed:
     unfinished: bool = False
     running: bool = False
     answering: bool = False
+    # Changes whenever it is started again.
+    incarnation: str = ""
     starts_at_boot: bool = True
-    edited: Sequence[str] = ()
-    overrides: Sequence[str] = ()
+    is_masked: bool = False
+    deviations: Sequence[Deviation] = ()
+    # The driver that it last proved itself on.
+    driver: str | None = None
     secret_fingerprints: Mapping[str, str] = field(default_factory=dict)
     probe: Mapping[str, Any] = field(default_factory=dict)
     model: str | None = None
@@ -88,6 +96,9 @@ class Deployed:
     @property
     def pins(self) -> Pins:
         return Pins.from_json(self.release.pins if self.release else None)
+
+    def has_other_driver(self, facts: HostFacts) -> bool:
+        return bool(self.driver and facts.driver_version and self.driver != facts.driver_version)
 
     def is_ours(self, host: Host, project: Project) -> bool:
         """True if this run answers for it: the files put its service here, or once did and may take it away."""
@@ -103,10 +114,20 @@ class Deployed:
             **{key: state[key] for key in ("name", "service", "namespace", "slot", "source")},
             **{
                 key: seen[key]
-                for key in ("running", "answering", "starts_at_boot", "edited", "overrides", "probe", "lost_models")
+                for key in (
+                    "running",
+                    "answering",
+                    "starts_at_boot",
+                    "is_masked",
+                    "incarnation",
+                    "probe",
+                    "lost_models",
+                )
                 if key in seen
             },
             release=seen["release"] and Release.from_json(seen["release"]),
+            deviations=[Deviation(**one) for one in seen.get("deviations", ())],
+            driver=seen.get("launch", {}).get("driver"),
             unfinished=state["pending"] is not None,
             secret_fingerprints=seen.get("secrets", {}),
             model=state.get("model"),
@@ -139,6 +160,7 @@ class HostFacts:
     # For each service. They are chosen once the whole fleet has been seen.
     pins: Mapping[str, Pins] = field(default_factory=dict)
     gateways: GatewayFacts = field(default_factory=GatewayFacts)
+    network: Network = field(default_factory=Network)
 
     def expand(self, path: str) -> str:
         return expand_home(path, self.login_home)
@@ -165,6 +187,7 @@ class HostFacts:
             listeners=tuple(Listener(**listener) for listener in seen["listeners"]),
             replicas=tuple(map(Deployed.from_json, seen["replicas"])),
             gateways=GatewayFacts.from_json(seen["gateways"]),
+            network=Network(**seen.get("network") or {}),
         )
 
 
@@ -192,7 +215,8 @@ def needs(host: Host) -> dict[str, Any]:
         "bundles": [service.bundle.digest for service in services if service.bundle],
         "images": [service.image for service in services if service.image],
         "model_cache": host.model_cache,
-        "ports": [service.port for service in services],
+        "ports": [port for service in services for port in (service.port, service.probe.bootstrap_port) if port],
+        "network": any(service.nodes or service.probe.pairing for service in services),
     }
 
 
@@ -203,7 +227,9 @@ def assume(host: Host) -> tuple[HostFacts, list[str]]:
     wanted, declared = needs(host), host.gpus
     programs = {query: f"/usr/bin/{query[0]}" for query in wanted["programs"] if query != NVIDIA_MODPROBE}
     memory_mib = declared.memory_gb * 1024 if declared and declared.memory_gb else None
+    address = host.address or host.login.address
     facts = HostFacts(
+        network=Network(address, {address: "eth0"}, is_assumed=True),
         root=expand_home(host.state_folder or "~/.local/state/infdeploy", home),
         login_user=user,
         login_home=home,
@@ -227,6 +253,8 @@ def assume(host: Host) -> tuple[HostFacts, list[str]]:
         assumed.append("HAProxy is installed")
     if any(service.binds_own_address for service in host.services.values()):
         assumed.append("replicas listen on its address for the gateway; 0.0.0.0 stands for one that is a name")
+    if wanted["network"]:
+        assumed.append(f"it is like its peers, which reach it at {address} on eth0, and has no InfiniBand")
     if not host.needs_root:
         assumed.append(f'the login user is "{user}", with the home {home}')
     assumed += [f"{name} is {path}" for (name, _), path in programs.items()]

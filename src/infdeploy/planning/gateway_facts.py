@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from infdeploy.planning.deviations import Deviation
 from infdeploy.project.model import Host
 
 
@@ -29,6 +30,9 @@ class GatewayRelease:
     config: str = ""
     files: Mapping[str, str] = field(default_factory=dict)
     id: str = ""
+    router: Mapping[str, Any] | None = None
+    # For a prefill service's list of members: the name of the gateway that it belongs to.
+    feeds: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class Member:
     health: str
     limit: int | None
     key: str | None = field(repr=False)
+    pairing: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -54,14 +59,28 @@ class DeployedGateway:
     pem: str | None
     members: Mapping[str, Member]
     drained: frozenset[str]
+    starts_at_boot: bool = True
+    is_masked: bool = False
+    # HAProxy may run while the router behind it does not.
+    holds_port: bool = False
+    deviations: Sequence[Deviation] = ()
+    # The members that it sends requests to now.
+    routed: frozenset[str] = frozenset()
 
     @classmethod
     def from_json(cls, seen: Mapping[str, Any]) -> DeployedGateway:
         return cls(
             release=GatewayRelease(**seen["release"]),
-            **{key: seen[key] for key in ("source", "running", "intact", "keys", "pem")},
+            **{
+                key: seen[key]
+                for key in ("source", "running", "intact", "keys", "pem", "starts_at_boot", "is_masked", "holds_port")
+            },
+            deviations=[Deviation(**one) for one in seen["deviations"]],
+            routed=frozenset(seen["routed"]),
             members={
-                name: Member(**{key: value for key, value in member.items() if key not in ("out", "address")})
+                name: Member(
+                    **{key: value for key, value in member.items() if key not in ("out", "address", "is_unproven")}
+                )
                 for name, member in seen["members"].items()
             },
             drained=frozenset(name for name, member in seen["members"].items() if member["out"]),
@@ -90,7 +109,7 @@ def gateway_needs(host: Host, address: str) -> dict[str, Any]:
     gateways = host.gateways.values()
     return {
         "ports": [gateway.port for gateway in gateways],
-        "programs": [name for gateway in gateways for name in (gateway.executable or "haproxy", "docker")],
+        "programs": [name for gateway in gateways for name in gateway.programs],
         "address": address,
         "binds_address": any(service.binds_own_address for service in host.services.values()),
     }

@@ -12,6 +12,7 @@ from infdeploy.planning.facts import HostFacts
 from infdeploy.planning.gateway_facts import GatewayRelease
 from infdeploy.planning.release import qualified
 from infdeploy.planning.role_files import RoleFiles, runtime_sources
+from infdeploy.planning.router_rendering import PROGRAM, render_router
 from infdeploy.project.model import Gateway, Host
 
 DEFAULT_IMAGE = "haproxy:3.2"
@@ -48,6 +49,8 @@ def render_gateway(
         paths=list(gateway.paths),
         timeout=gateway.timeout,
     )
+    if gateway.feeds:
+        return _named(replace(release, image=None, program="", feeds=gateway_name(gateway.feeds, host.namespace)))
     context = {
         **vars(release),
         "address": f"{'ipv6' if ':' in gateway.bind else 'ipv4'}@{gateway.bind}:{gateway.port}",
@@ -62,8 +65,20 @@ def render_gateway(
     }
     sources = runtime_sources(layout, name, release.runtime)
     files = {path: roles.render(f"haproxy/{source}", context) for path, source in sources.items()}
-    release = replace(release, config=roles.render("haproxy/haproxy.cfg.j2", context), files=files)
-    return replace(release, id=hashlib.sha256(json.dumps(vars(release), sort_keys=True).encode()).hexdigest()[:12])
+    if gateway.router:
+        prefill = gateway.router.prefill and gateway_name(gateway.router.prefill, host.namespace)
+        programs = {one: find_program(one, facts) for one in gateway.programs}
+        # Installing one later restarts nothing.
+        programs |= {PROGRAM: None} if old and old.router and old.router["install"] else {}
+        router, own = render_router(gateway, name, prefill, programs, context, layout, roles)
+        release, files = replace(release, router=router), {**files, **own}
+    return _named(replace(release, config=roles.render("haproxy/haproxy.cfg.j2", context), files=files))
+
+
+def _named(release: GatewayRelease) -> GatewayRelease:
+    # A gateway that has neither keeps the id that it had before these fields existed.
+    content = {key: value for key, value in vars(release).items() if value or key not in ("router", "feeds")}
+    return replace(release, id=hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12])
 
 
 def _image(gateway: Gateway, facts: HostFacts, old: GatewayRelease | None) -> str | None:

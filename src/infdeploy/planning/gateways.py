@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 
 from infdeploy.findings import Findings
 from infdeploy.hostside.processes import addresses_clash
-from infdeploy.planning import changes, members
+from infdeploy.planning import changes, deviations, members
 from infdeploy.planning.facts import HostFacts
 from infdeploy.planning.gateway_facts import DeployedGateway, GatewayRelease
 from infdeploy.planning.gateway_rendering import find_program, gateway_name, render_gateway
-from infdeploy.planning.plan import Action, Step
+from infdeploy.planning.plan import Action, Step, warn_of_overrides
+from infdeploy.planning.release import Release
 from infdeploy.planning.role_files import RoleFiles
 from infdeploy.project.model import Gateway, Host, Project
 from infdeploy.project.secrets import SecretSource
@@ -36,6 +37,7 @@ class GatewayStep:
     # Serving replicas to add or return, as host and name; and members that are no more.
     joining: tuple[tuple[str, str], ...] = ()
     gone: tuple[str, ...] = ()
+    changed_secrets: tuple[str, ...] = ()
     # It has to wait for a gateway that goes to give up the port.
     is_late: bool = False
 
@@ -81,6 +83,11 @@ def plan_gateways(
             if project.selects(host.name, gateway.service) and not host.in_maintenance:
                 found = planned.get((host.name, gateway.service))
                 step = _step(gateway, host, facts[host.name], found.deployed if found else None, roles, fingerprints)
+                if step.deployed and not project.force:
+                    warn_of_overrides(host.name, step.name, step.deployed.deviations, findings)
+                elif step.deployed:
+                    paths = deviations.overrides(step.deployed.deviations)
+                    step = replace(step, reasons=(*step.reasons, *(f"{path} is set aside" for path in paths)))
                 _check_host(step, facts[host.name], findings)
                 planned[host.name, gateway.service] = step
     gateways = [_claim_port(step, list(planned.values()), steps, facts, findings) for step in planned.values()]
@@ -98,21 +105,26 @@ def _step(
     fingerprints: Fingerprints,
 ) -> GatewayStep:
     release = render_gateway(gateway, host, facts, deployed.release if deployed else None, roles)
-    reasons = tuple(_reasons(gateway, release, deployed, fingerprints)) if deployed else ()
+    secrets = tuple(_changed_secrets(gateway, deployed, fingerprints)) if deployed else ()
+    reasons = tuple(_reasons(release, deployed, secrets)) if deployed else ()
     name = gateway_name(gateway.service, host.namespace)
-    return GatewayStep(host.name, gateway.service, name, gateway, release, deployed, reasons=reasons)
+    return GatewayStep(
+        host.name, gateway.service, name, gateway, release, deployed, reasons=reasons, changed_secrets=secrets
+    )
 
 
-def _reasons(
-    gateway: Gateway, release: GatewayRelease, deployed: DeployedGateway, fingerprints: Fingerprints
-) -> Iterator[str]:
-    if release.id != deployed.release.id:
-        yield from changes.describe_gateway(deployed.release, release)
+def _changed_secrets(gateway: Gateway, deployed: DeployedGateway, fingerprints: Fingerprints) -> Iterator[str]:
     keys = [fingerprints.get(source) for source in gateway.api_keys]
     if len(keys) != len(deployed.keys) or (None not in keys and set(keys) != set(deployed.keys)):
-        yield "the accepted keys changed"
+        yield "the accepted keys"
     if gateway.tls and deployed.pem and fingerprints.get(gateway.tls, deployed.pem) != deployed.pem:
-        yield "the certificate changed"
+        yield "the certificate"
+
+
+def _reasons(release: GatewayRelease, deployed: DeployedGateway, secrets: Sequence[str]) -> Iterator[str]:
+    if release.id != deployed.release.id:
+        yield from changes.describe_gateway(deployed.release, release)
+    yield from (f"{name} changed" for name in secrets)
     if not deployed.running:
         yield "it is not running"
     elif not deployed.intact:
@@ -126,7 +138,11 @@ def _check_host(step: GatewayStep, facts: HostFacts, findings: Findings) -> None
     def refuse(code: str, problem: str, fix: str) -> None:
         findings.error(code, f"{step.host} cannot run the gateway of {step.service}: {problem}", fix, origin)
 
-    if release.runtime == "systemd" and not facts.systemd:
+    if release.feeds:
+        return
+    if (named := step.spec.router and step.spec.router.executable) and not find_program(named, facts):
+        refuse("no-program", f"it has no {named}", "correct `router.executable`, or remove it")
+    if "systemd" in (release.runtime, (release.router or {}).get("runtime")) and not facts.systemd:
         refuse("no-systemd", "it does not run systemd", "set its infdeploy_runtime to compose or supervisor")
     if release.runtime != "supervisor" and not facts.privileged:
         refuse("needs-root", f"{release.runtime} needs root", "allow sudo with `ansible_become`, or use supervisor")
@@ -146,7 +162,7 @@ def _claim_port(
     facts: Mapping[str, HostFacts],
     findings: Findings,
 ) -> GatewayStep:
-    if not step.spec or not step.release:
+    if not step.spec or not step.release or step.release.feeds:
         return step
     port, seen = step.release.port, facts[step.host]
     neighbours = [one for one in gateways if one.host == step.host and one is not step]
@@ -158,15 +174,28 @@ def _claim_port(
         *(one.release for one in neighbours),
     ]
     claims = {one.name for one in releases if one and one.port == port and one.name != step.name}
+    ports = {one.name: _ports(one) for one in releases if one and one.name != step.name}
+    inner = _ports(step.release)[1:]
+    for taken in (
+        one for one in inner if one == port or inner.count(one) > 1 or any(one in each for each in ports.values())
+    ):
+        message = f"{step.host}: the router of {step.service} needs port {taken}, which is given out twice"
+        findings.error("port-overlap", message, "set its `router.port` and `router.metrics_port`", step.spec.origin)
+    claims -= {one.name for one in releases if isinstance(one, GatewayRelease) and one.feeds}
     for name in sorted(claims - leaving):
         message = f"{step.host}: {' and '.join(sorted([step.name, name]))} both need port {port}"
         findings.error("port-overlap", message, "give the gateway a `port` of its own", step.spec.origin)
-    holds_it = step.deployed and step.deployed.running and step.deployed.release.port == port
+    holds_it = step.deployed and step.deployed.holds_port and step.deployed.release.port == port
     for address, taken, holder in () if claims or holds_it else seen.gateways.listeners:
         if taken == port and addresses_clash(address, step.release.bind):
             message = f"{step.host}: {step.name} needs port {port}, which {holder} holds"
             findings.error("port-taken", message, "stop it, or set the gateway's `port`", step.spec.origin)
     return replace(step, is_late=bool(claims))
+
+
+def _ports(release: Release | GatewayRelease) -> list[int]:
+    router = release.router if isinstance(release, GatewayRelease) else None
+    return [release.port, *([router["port"], router["metrics_port"]] if router else [])]
 
 
 def _with_members(

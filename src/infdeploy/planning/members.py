@@ -12,6 +12,7 @@ from typing import Any
 from infdeploy.hostside.layout import API_KEY
 from infdeploy.planning.facts import Deployed, HostFacts
 from infdeploy.planning.gateway_facts import Member
+from infdeploy.planning.router_rendering import pairing_of
 from infdeploy.project.model import Project
 
 
@@ -36,10 +37,11 @@ def as_member(
         return None
     target = str(bind)
     if bind.is_unspecified:
+        # The router hands a prefill replica's address on to the decode replicas.
+        is_local = is_local and not probe.get("pairing")
         target = ("127.0.0.1" if bind.version == 4 else "::1") if is_local else facts[host].gateways.address or host
-    return Member(
-        host, slot, target, contact["port"], probe["health_endpoint"], probe["max_concurrent"], contact["key"]
-    )
+    limit, pairing = probe["max_concurrent"], pairing_of(probe, slot)
+    return Member(host, slot, target, contact["port"], probe["health_endpoint"], limit, contact["key"], pairing)
 
 
 def serving_members(
@@ -64,7 +66,10 @@ def is_gone(project: Project, facts: Mapping[str, HostFacts], service: str, memb
     host = project.hosts.get(member.host)
     if member.host in facts:
         own = {member.host: facts[member.host]}
-        return not any(one.slot == member.slot and one.release for _, one in replicas_of(project, own, service))
+        return not any(
+            one.slot == member.slot and one.release and not one.release.is_follower
+            for _, one in replicas_of(project, own, service)
+        )
     return host is None or service not in host.services or host.absent or host.in_maintenance
 
 

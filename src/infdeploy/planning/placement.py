@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from infdeploy.findings import Findings
+from infdeploy.host_names import fold
 from infdeploy.planning.facts import HostFacts
+from infdeploy.planning.group_placement import GroupPlacement
 from infdeploy.planning.seating import HostPlacement
 from infdeploy.project.model import Project, Service
 
@@ -15,13 +17,19 @@ _HOSTS_EXPLAINED = 5
 
 def place(project: Project, facts: Mapping[str, HostFacts], findings: Findings) -> dict[str, HostPlacement]:
     hosts = {name: HostPlacement(host, facts[name], project) for name, host in project.hosts.items() if name in facts}
-    services = [_ServicePlacement(name, project, hosts) for name in project.service_names]
+    spanning = {
+        one.name for host in project.hosts.values() for one in host.services.values() if one.nodes and not host.absent
+    }
+    services: list[GroupPlacement | _ServicePlacement] = [
+        (GroupPlacement if name in spanning else _ServicePlacement)(name, project, hosts)
+        for name in project.service_names
+    ]
     services = [service for service in services if service.hosts]
     for service in services:
         service.let_surplus_go()
     for service in services:
         service.keep_running()
-    for service in sorted(services, key=_ServicePlacement.turn):
+    for service in sorted(services, key=lambda one: one.turn()):
         service.add_missing(findings)
     return hosts
 
@@ -38,7 +46,7 @@ class _ServicePlacement:
         self._unseen = sum(share + (at < extra) for at, host in enumerate(matching) if host.name not in placements)
 
     def turn(self) -> int:
-        return 0 if self._service(self.hosts[0]).named_gpus is not None else 2 if self._replicas == "max" else 1
+        return 0 if self._service(self.hosts[0]).named_gpus is not None else 4 if self._replicas == "max" else 2
 
     def let_surplus_go(self) -> None:
         staying = []
@@ -94,16 +102,15 @@ class _ServicePlacement:
         if not any(self._project.selects(host.host.name, self._name) for host in hosts):
             return
         service = self._service(hosts[0])
+        emptiest = min(hosts, key=lambda host: host.count(self._name))
+        for host in [emptiest] if isinstance(self._replicas, int) else hosts:
+            host.unmet[self._name] = host.why_not(self._service(host))
         by_reason: dict[str, list[str]] = {}
         for host in hosts:
             by_reason.setdefault(host.why_not(self._service(host)), []).append(host.host.name)
-        reasons = "; ".join(f"{_some(names)}: {reason}" for reason, names in by_reason.items())
+        reasons = "; ".join(f"{fold(names, _HOSTS_EXPLAINED)}: {reason}" for reason, names in by_reason.items())
         message = f"no room for {what} of {self._name} with {service.gpu_count} GPU(s) each. {reasons}"
         fix = "free or add GPUs, ask for fewer, or use --prune to remove services that the files no longer name"
+        if service.engine.nodes_flag and all(0 < len(one.facts.gpus or ()) < service.gpu_count for one in hosts):
+            fix = "set `nodes` to spread a replica over several hosts, or lower its parallelism"
         findings.error("no-room", message, fix, service.origin_of("replicas"))
-
-
-def _some(names: Iterable[str]) -> str:
-    listed = list(names)
-    more = f" and {len(listed) - _HOSTS_EXPLAINED} more" if len(listed) > _HOSTS_EXPLAINED else ""
-    return ", ".join(listed[:_HOSTS_EXPLAINED]) + more

@@ -8,11 +8,11 @@ from typing import Literal
 
 from infdeploy.findings import Findings
 from infdeploy.hostside.processes import addresses_clash
-from infdeploy.planning import changes, preflight
+from infdeploy.planning import changes, deviations, groups, pairs, preflight
 from infdeploy.planning.facts import Deployed, HostFacts
+from infdeploy.planning.fleet_rendering import render_releases
 from infdeploy.planning.placement import place
 from infdeploy.planning.release import Release
-from infdeploy.planning.rendering import render_release
 from infdeploy.planning.role_files import RoleFiles
 from infdeploy.planning.seating import WHOLE_GPU, HostPlacement, Seat
 from infdeploy.project.model import Host, Project, Service
@@ -38,6 +38,27 @@ class Step:
     follows: tuple[str, ...] = ()
     # For a removal: it is only stopped, and keeps its releases, GPUs and port.
     is_pause: bool = False
+    # It is known to generate nothing, so its requests are not waited for.
+    is_broken: bool = False
+    # The other ranks that take this turn, once `groups.folded` has made one step of them.
+    partners: tuple[Step, ...] = ()
+
+    @property
+    def everyone(self) -> tuple[Step, ...]:
+        return (self, *self.partners)
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """If it is a rank, or will be: the hosts of its replica, before and after."""
+        return tuple(dict.fromkeys(host for one in (self.release, self.old_release) if one for host in one.nodes))
+
+    @property
+    def target(self) -> Release | None:
+        return None if self.action == "remove" else self.release or self.old_release
+
+    @property
+    def waits(self) -> bool:
+        return any(one.follows for one in self.everyone)
 
     @property
     def old_release(self) -> Release | None:
@@ -45,7 +66,8 @@ class Step:
 
     @property
     def was_serving(self) -> bool:
-        return bool(self.deployed and self.deployed.answering)
+        is_follower = self.old_release and self.old_release.is_follower
+        return bool(self.deployed and (self.deployed.running if is_follower else self.deployed.answering))
 
     @classmethod
     def for_deployed(cls, host: str, replica: Deployed, action: Action, reason: str) -> Step:
@@ -61,59 +83,71 @@ def make_plan(
 ) -> list[Step]:
     """The selected steps. A secret with no fingerprint is taken to be unchanged."""
     steps: list[Step] = []
-    for placement in place(project, facts, findings).values():
-        host = placement.host
-        if host.name not in project.selected_hosts:
-            continue
-        planned = {step.name: step for step in _host_steps(placement, roles, fingerprints)}
+    placements = place(project, facts, findings)
+    releases = render_releases(placements, project, roles)
+    by_host: dict[str, dict[str, Step]] = {name: {} for name in placements if name in project.selected_hosts}
+    for step in groups.changing_together(
+        [step for name in by_host for step in _host_steps(placements[name], releases, fingerprints, project.force)]
+    ):
+        by_host[step.host][step.name] = step
+    for name, planned in by_host.items():
+        placement, host = placements[name], project.hosts[name]
         selected = [step for step in planned.values() if project.selects(host.name, step.service)]
         if not host.absent and not host.in_maintenance:
             preflight.check_declared_gpus(host, placement.facts, findings)
             preflight.warn_of_gpus(placement, findings)
         for step in selected:
-            if step.spec:
-                preflight.check_host_can_run(host, placement.facts, step.spec, findings)
+            if step.spec and step.release:
+                if not step.release.is_claim:
+                    preflight.check_host_can_run(host, placement.facts, step.spec, findings)
                 if step.action == "update":
                     preflight.check_host_can_start(host, placement.facts, step.spec, findings)
                 step = _with_dependencies(step, planned, selected, placement.facts, findings)
-            _warn_of_surprises(step, findings)
+            if step.deployed and step.spec and not project.force:
+                warn_of_overrides(step.host, step.name, step.deployed.deviations, findings)
             if step.action in ("update", "remove") and step.old_release and step.old_release.runtime == "systemd":
                 preflight.warn_of_reload(host, placement.facts, findings)
             steps.append(step)
         warn_of_orphans(host, placement.facts, project, findings)
+    groups.whole_groups(project, steps, findings)
+    groups.check_ranks(steps, facts, findings)
+    pairs.check_pairs(steps, by_host, facts, findings)
     order = {name: index for index, name in enumerate(project.service_names)}
     return sorted(steps, key=lambda step: (order.get(step.service, len(order)), step.service))
 
 
-def _host_steps(placement: HostPlacement, roles: RoleFiles, fingerprints: Mapping[SecretSource, str]) -> Iterator[Step]:
+def _host_steps(
+    placement: HostPlacement,
+    releases: Mapping[tuple[str, str], Release],
+    fingerprints: Mapping[SecretSource, str],
+    force: bool,
+) -> Iterator[Step]:
     host, deployed = placement.host, {one.name: one for one in placement.facts.replicas}
     for seat in sorted(placement.seats.values(), key=lambda seat: seat.slot):
-        release, existing = render_release(seat, host, placement.facts, roles), deployed.get(seat.name)
+        release, existing = releases[host.name, seat.name], deployed.get(seat.name)
         action: Action = "create"
         reasons: tuple[str, ...] = ()
         if existing and existing.release:
-            reasons = tuple(_reasons(seat, release, existing.release, existing, fingerprints))
+            reasons = tuple(_reasons(seat, release, existing.release, existing, fingerprints, force))
             action = "update" if reasons else "none"
         yield Step(host.name, seat.service.name, seat.slot, seat.name, action, seat.service, release, existing, reasons)
     for replica in placement.leaving.values():
         reason = "the host is marked absent" if host.absent else "the files no longer ask for it"
         reason = "it no longer has GPUs that suit it here" if replica.name in placement.unseated else reason
         yield Step.for_deployed(host.name, replica, "remove", reason)
-    for service in host.services if host.in_maintenance else ():
+    for service in host.services if host.in_maintenance or placement.paused else ():
         for replica in placement.deployed(service):
-            if replica.release and (replica.running or replica.starts_at_boot):
+            is_paused = host.in_maintenance or replica.name in placement.paused
+            if is_paused and replica.release and (replica.running or replica.starts_at_boot):
                 yield replace(Step.for_deployed(host.name, replica, "remove", "stopped for maintenance"), is_pause=True)
 
 
 def _reasons(
-    seat: Seat, new: Release, old: Release, deployed: Deployed, fingerprints: Mapping[SecretSource, str]
+    seat: Seat, new: Release, old: Release, deployed: Deployed, fingerprints: Mapping[SecretSource, str], force: bool
 ) -> Iterator[str]:
     if new.id != old.id:
         yield from changes.describe(old, new)
-    for name, source in seat.service.server_secrets().items():
-        stored = deployed.secret_fingerprints.get(name)
-        if stored and fingerprints.get(source, stored) != stored:
-            yield f"the secret {name.lstrip('.')} changed"
+    yield from (f"the secret {name} changed" for name in changed_secrets(seat.service, deployed, fingerprints))
     if deployed.lost_models:
         yield f"{', '.join(deployed.lost_models)} is gone from the model cache"
     if deployed.unfinished:
@@ -121,9 +155,16 @@ def _reasons(
     elif not deployed.running:
         yield "it is not running"
     else:
-        yield from (f"{path} was changed by hand" for path in deployed.edited)
+        yield from dict.fromkeys(one.reason for one in deviations.to_repair(deployed.deviations, force))
         if not deployed.starts_at_boot:
             yield "it would not start at boot"
+
+
+def changed_secrets(service: Service, deployed: Deployed, fingerprints: Mapping[SecretSource, str]) -> Iterator[str]:
+    for name, source in service.server_secrets().items():
+        stored = deployed.secret_fingerprints.get(name)
+        if stored and fingerprints.get(source, stored) != stored:
+            yield name.lstrip(".")
 
 
 def _with_dependencies(
@@ -140,7 +181,8 @@ def _with_dependencies(
         refuse("bad-port", f"would get port {release.port}", "lower `port`")
     for listener in facts.listeners if step.action != "none" else ():
         if listener.port == release.port and addresses_clash(listener.address, release.bind):
-            refuse("port-taken", f"needs port {release.port}, which {listener.holder} holds", "stop it, or set `port`")
+            fix = "stop it, or set `port`; --adopt replaces an inference server"
+            refuse("port-taken", f"needs port {release.port}, which {listener.holder} holds", fix)
     for other in planned.values():
         if other.release and other.release.port == release.port and (other.name < step.name or other not in selected):
             refuse(
@@ -182,10 +224,10 @@ def _crowded_gpus(release: Release, planned: Mapping[str, Step], facts: HostFact
     return {index for index, held in shares.items() if sum({**held, **own}.values()) > WHOLE_GPU}
 
 
-def _warn_of_surprises(step: Step, findings: Findings) -> None:
-    for path in step.deployed.overrides if step.deployed and step.spec else ():
-        message = f"{step.host}: {path} overrides the unit of {step.name}"
-        findings.warn("drop-in", message, "delete it, and put its settings in the service or in roles/systemd")
+def warn_of_overrides(host: str, name: str, found: Sequence[deviations.Deviation], findings: Findings) -> None:
+    for path in deviations.overrides(found):
+        fix = "put its settings in the service or in roles/, and set it aside with `up --force`"
+        findings.warn("drop-in", f"{host}: {path} overrides the files of {name}", fix)
 
 
 def warn_of_orphans(host: Host, facts: HostFacts, project: Project, findings: Findings) -> None:

@@ -13,10 +13,17 @@ _MOST_SHARED = 0.95
 
 
 def check_declared_gpus(host: Host, facts: HostFacts, findings: Findings) -> None:
-    declared, found = host.gpus, facts.gpus
     # A driver that is out of order is reported for the replicas that it concerns.
-    if declared is None or found is None or (facts.gpu_problem and facts.replicas):
-        return
+    if (mismatch := gpu_mismatch(host, facts)) and not (facts.gpu_problem and facts.replicas):
+        message = f"{host.name} should have GPUs of {mismatch[0]}, but {mismatch[1]}"
+        findings.error("wrong-gpus", message, "repair the host, or correct infdeploy_gpus", host.origin)
+
+
+def gpu_mismatch(host: Host, facts: HostFacts) -> tuple[str, str] | None:
+    """What the inventory declares and what the host has, if those differ."""
+    declared, found = host.gpus, facts.gpus
+    if declared is None or found is None:
+        return None
     least_mib = (declared.memory_gb or 0) * 1024 * SOLD_SIZE_TOLERANCE
     if (
         (len(found) != declared.count if declared.count is not None else not found)
@@ -27,8 +34,8 @@ def check_declared_gpus(host: Host, facts: HostFacts, findings: Findings) -> Non
         has = (
             f"it has {len(found)} x {found[0].name} with {found[0].memory_mib or 0:.0f} MiB" if found else "it has none"
         )
-        message = f"{host.name} should have GPUs of {wanted}, but {facts.gpu_problem or has}"
-        findings.error("wrong-gpus", message, "repair the host, or correct infdeploy_gpus", host.origin)
+        return wanted, facts.gpu_problem or has
+    return None
 
 
 def check_host_can_run(host: Host, facts: HostFacts, service: Service, findings: Findings) -> None:

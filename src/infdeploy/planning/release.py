@@ -43,6 +43,22 @@ class Release:
     id: str = ""
     # The file of an engine that is set by one, without the API key.
     config: str | None = None
+    # For a rank of a replica that spans hosts. `planning.group_rendering` says what it holds.
+    group: Mapping[str, Any] | None = None
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return tuple(self.group["hosts"]) if self.group else ()
+
+    @property
+    def is_follower(self) -> bool:
+        """Only rank 0 takes requests."""
+        return bool(self.group and self.group["rank"])
+
+    @property
+    def is_claim(self) -> bool:
+        """Rank 0 starts its processes, so it only holds their GPUs."""
+        return bool(self.group and self.group["is_claim"])
 
     def named_by_content(self) -> Release:
         # Unset fields are left out, so that adding a field does not rename every release.
@@ -63,3 +79,7 @@ def qualified(service: str, namespace: str | None) -> str:
 
 def replica_name(service: str, namespace: str | None, slot: int) -> str:
     return f"infdeploy-{qualified(service, namespace)}-{slot}"
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

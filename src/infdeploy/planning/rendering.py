@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
+import ipaddress
 import posixpath
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from infdeploy.engines.roles import LAUNCHER
 from infdeploy.formats.placeholders import fill_address, fill_folders
 from infdeploy.hostside.layout import SERVICE_ACCOUNT, Layout
 from infdeploy.planning.engine_config import render_config
 from infdeploy.planning.facts import DOCKER, NVIDIA_MODPROBE, HostFacts, program_query
+from infdeploy.planning.group_rendering import Rank
 from infdeploy.planning.pins import Pins, with_revisions
-from infdeploy.planning.release import Release, qualified
+from infdeploy.planning.release import Release, digest, qualified
 from infdeploy.planning.role_files import RoleFiles, runtime_sources
+from infdeploy.planning.router_rendering import with_side
 from infdeploy.planning.seating import Seat
 from infdeploy.project.model import Host, Service
 
@@ -46,17 +49,20 @@ class Container:
     health_command: list[str]
     # The same as options of `docker run`.
     options: tuple[str, ...] = ()
+    # Ranks reach each other on ports that they choose themselves, so nothing is published for them.
+    host_network: bool = False
+    infiniband: bool = False
 
 
-def render_release(seat: Seat, host: Host, facts: HostFacts, roles: RoleFiles) -> Release:
+def render_release(seat: Seat, host: Host, facts: HostFacts, roles: RoleFiles, rank: Rank | None = None) -> Release:
     service, layout = seat.service, Layout(facts.root)
     account, pins = _account(service, facts), facts.pins.get(service.name, Pins())
     home = layout.home(qualified(service.name, host.namespace), account and account.replace(":", "-"))
-    environment = layout.environment(_digest(service.install)) if service.install else None
+    environment = layout.environment(digest(service.install)) if service.install else None
     workdir = layout.bundle(service.bundle.digest) if service.bundle else None if service.image else home
     model_path = facts.expand(service.model)
     # Inside a container the server listens on every address; the published port decides who can reach it.
-    listen = "0.0.0.0" if service.image else service.bind
+    listen = "0.0.0.0" if service.image and not rank and not service.probe.pairing else service.bind
     has_config = service.template.config is not None
     key_file = layout.key_file(seat.name, has_config) if service.api_key or has_config else None
 
@@ -67,6 +73,15 @@ def render_release(seat: Seat, host: Host, facts: HostFacts, roles: RoleFiles) -
     argv = [model_path if word == service.model else on_host(word) for word in argv]
     if not service.image:
         argv[0] = _program(service, facts, environment, workdir or home)
+    config, group = service.template.config, rank.to_json() if rank else None
+    if rank and service.engine.launcher:
+        python = posixpath.join(posixpath.dirname(argv[0]), "python3")
+        argv = [python, LAUNCHER, service.model, f"--host={listen}", f"--port={seat.port}"]
+    if rank:
+        at = len(argv) - (2 if key_file in argv else 0)
+        argv[at:at] = rank.arguments()
+        config = config and rank.config(config)
+    argv = with_side(argv, service, seat.slot, before=2 if key_file in argv else 0)
     release = Release(
         name=seat.name,
         service=service.name,
@@ -89,13 +104,25 @@ def render_release(seat: Seat, host: Host, facts: HostFacts, roles: RoleFiles) -
         model_cache=model_cache(service, host, facts),
         model_path=model_path if model_path.startswith("/") and not _is_mounted(model_path, service) else None,
         host_volumes=[volume.split(":")[0] for volume in service.volumes if volume.startswith("/")],
-        secrets=sorted(service.secrets),
+        secrets=sorted([*service.secrets, *([group["token_env"]] if group and group["token_env"] else [])]),
         api_key=dict(service.engine.api_key) if service.api_key else None,
         files={},
-        config=render_config(service, model_path, on_host),
+        config=render_config(service, config, model_path, on_host),
+        group=group,
     )
-    release = replace(release, env=_env(release, service, listen))
+    if release.is_claim:
+        return _as_claim(release, layout)
+    release = replace(release, env=_env(release, service, listen, rank.env() if rank else {}))
     return replace(release, files=_files(release, service, facts, workdir, roles)).named_by_content()
+
+
+def _as_claim(release: Release, layout: Layout) -> Release:
+    nothing: dict[str, Any] = dict.fromkeys(
+        ("install", "environment", "bundle", "pins", "model_path", "api_key", "config")
+    )
+    text = f"Written by infdeploy. {release.nodes[0]} starts a worker of {release.service} on GPUs {release.gpus}.\n"
+    files = {layout.claim(release.name): text}
+    return replace(release, **nothing, argv=[], secrets=[], files=files).named_by_content()
 
 
 def model_cache(service: Service, host: Host, facts: HostFacts) -> str:
@@ -111,10 +138,6 @@ def _account(service: Service, facts: HostFacts) -> str | None:
     return facts.login_user if service.runtime == "supervisor" else SERVICE_ACCOUNT
 
 
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
 def _is_mounted(path: str, service: Service) -> bool:
     """True for a path that means something only inside the container."""
     targets = (volume.split(":")[1].rstrip("/") for volume in service.volumes)
@@ -128,7 +151,7 @@ def _program(service: Service, facts: HostFacts, environment: str | None, workdi
     return posixpath.normpath(posixpath.join(workdir if "/" in program else f"{environment}/bin", program))
 
 
-def _env(release: Release, service: Service, listen: str) -> dict[str, str]:
+def _env(release: Release, service: Service, listen: str, of_rank: Mapping[str, str]) -> dict[str, str]:
     engine, cache = service.engine, f"{release.home}/.cache"
     env = {
         "HF_HOME": release.model_cache,
@@ -159,7 +182,10 @@ def _env(release: Release, service: Service, listen: str) -> dict[str, str]:
             env[engine.internal_port_env] = str(10000 + release.port % 400 * 40)
     if engine.address_env:
         env |= {engine.address_env["host"]: listen, engine.address_env["port"]: str(release.port)}
-    env |= {**engine.env, **service.template.env, **service.env}
+    if service.probe.pairing and not (address := ipaddress.ip_address(release.bind)).is_unspecified:
+        # The address that it tells its partner. Behind a gateway on its own host it may listen on loopback.
+        env |= {} if address.is_loopback else {engine.disaggregation["address_env"]: release.bind}
+    env |= {**engine.env, **of_rank, **service.template.env, **service.env}
     return {name: value for name, value in sorted(env.items()) if name not in service.secrets}
 
 
@@ -174,7 +200,7 @@ def _files(
         "folders": [facts.root, *filter(None, [release.model_cache, release.model_path]), *release.host_volumes],
         "secrets_file": layout.secrets_file(name) if secret_names else None,
         "container": _container(release, service, facts, workdir, secret_names) if release.image else None,
-        "stop_seconds": _STOP_SECONDS,
+        "stop_seconds": max(_STOP_SECONDS, service.template.shutdown_seconds + 30),
         "nvidia_modprobe": facts.programs.get(NVIDIA_MODPROBE),
         "privileged": facts.privileged,
         "launcher": layout.launcher(name),
@@ -200,6 +226,9 @@ def _container(
         user = "0:0" if user == "root" else ":".join(map(str, facts.accounts.get(user) or ()))
     cdi = facts.docker.gpu_access == "cdi"
     address = f"[{release.bind}]" if ":" in release.bind else release.bind
+    has_peers = bool(release.group or service.probe.pairing)
+    is_everywhere = not has_peers or release.bind in ("0.0.0.0", "::")
+    health = f"http://{'127.0.0.1' if is_everywhere else address}:{release.port}{service.probe.health_endpoint}"
     container = Container(
         docker=facts.programs.get(DOCKER) or "docker",
         image=release.image or "",
@@ -209,7 +238,9 @@ def _container(
         cdi=cdi,
         gpu_ids=[f"nvidia.com/gpu={index}" if cdi else str(index) for index in release.gpus],
         unlimited_memlock=facts.docker.unlimited_memlock,
-        health_command=["sh", "-c", _HEALTH_SCRIPT, f"http://127.0.0.1:{release.port}{service.probe.health_endpoint}"],
+        health_command=["sh", "-c", "true"] if release.is_follower else ["sh", "-c", _HEALTH_SCRIPT, health],
+        host_network=has_peers,
+        infiniband=has_peers and facts.network.infiniband,
     )
     return replace(container, options=_run_options(release, container, workdir, secrets))
 
@@ -239,7 +270,8 @@ def _run_options(release: Release, container: Container, workdir: str | None, se
         ("--ipc", "host"),
         ("--ulimit", "stack=67108864"),
         ("--ulimit", "memlock=-1" if container.unlimited_memlock else None),
-        ("--publish", container.publish),
+        ("--network", "host") if container.host_network else ("--publish", container.publish),
+        *([("--device", "/dev/infiniband"), ("--cap-add", "IPC_LOCK")] if container.infiniband else []),
         ("--user", container.user),
         ("--workdir", workdir),
         *gpus,

@@ -24,6 +24,8 @@ class Seat:
     slot: int
     name: str
     gpus: tuple[int, ...]
+    # For a rank: all its replica's hosts, in the order of their ranks.
+    nodes: tuple[str, ...] = ()
 
     @property
     def port(self) -> int:
@@ -43,6 +45,10 @@ class HostPlacement:
         }
         # Those that leave for want of GPUs, each with its service.
         self.unseated: dict[str, str] = {}
+        # For each service that lacks a replica which could be here, why it is not.
+        self.unmet: dict[str, str] = {}
+        # Ranks that stop because one of their hosts is in maintenance.
+        self.paused: set[str] = set()
         self._running = {one.name for one in facts.replicas if one.running}
         # For each GPU, each replica's share of it: as the host has them now, and as they are seated.
         self._held: dict[int, dict[str, float]] = {}
@@ -68,28 +74,30 @@ class HostPlacement:
             return
         waiting = list(replicas)
         while waiting:
-            one = waiting[0]
-            assert one.release
-            # A broken driver spares running servers, and says nothing of whether their GPUs suit them.
-            is_blind = service.gpu_count and self.facts.gpu_problem
-            gpus = tuple(one.release.gpus) if is_blind else self._find_gpus(service, one)
+            gpus = self.room_for(service, waiting[0].slot, is_new=False)
             if gpus is None:
                 self.leaving[waiting[-1].name] = waiting[-1]
                 self.unseated[waiting.pop().name] = service.name
             else:
-                self._seat(service, waiting.pop(0).slot, gpus)
+                self.seat(service, waiting.pop(0).slot, gpus)
 
     def add(self, service: Service) -> bool:
-        if self._objection(service):
-            return False
         used = {seat.slot for seat in self.seats.values() if seat.service.name == service.name}
         slot = next(number for number in itertools.count() if number not in used)
-        name = replica_name(service.name, self.host.namespace, slot)
-        gpus = self._find_gpus(service, self.leaving.get(name))
+        gpus = self.room_for(service, slot, is_new=True)
         if gpus is not None:
-            self.leaving.pop(name, None)
-            self._seat(service, slot, gpus)
+            self.seat(service, slot, gpus)
         return gpus is not None
+
+    def room_for(self, service: Service, slot: int, is_new: bool) -> tuple[int, ...] | None:
+        """The GPUs that a replica would get in this slot."""
+        name = replica_name(service.name, self.host.namespace, slot)
+        existing = next((one for one in self.facts.replicas if one.name == name), None)
+        if is_new or not existing or not existing.release:
+            return None if self._objection(service) else self._find_gpus(service, existing)
+        # A broken driver spares running servers, and says nothing of whether their GPUs suit them.
+        is_blind = service.gpu_count and self.facts.gpu_problem
+        return tuple(existing.release.gpus) if is_blind else self._find_gpus(service, existing)
 
     def why_not(self, service: Service) -> str:
         if objection := self._objection(service):
@@ -127,9 +135,10 @@ class HostPlacement:
     def _unsuitable(self, gpu: Gpu, service: Service) -> str | None:
         return gpu_objection(gpu, self.facts, service, is_ours=gpu.index in self._held)
 
-    def _seat(self, service: Service, slot: int, gpus: tuple[int, ...]) -> None:
+    def seat(self, service: Service, slot: int, gpus: tuple[int, ...], nodes: tuple[str, ...] = ()) -> None:
         name = replica_name(service.name, self.host.namespace, slot)
-        self.seats[name] = Seat(service, slot, name, gpus)
+        self.leaving.pop(name, None)
+        self.seats[name] = Seat(service, slot, name, gpus, nodes)
         for index in gpus:
             self.seated.setdefault(index, {})[name] = service.gpu_share or 1
 

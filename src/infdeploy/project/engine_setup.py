@@ -16,7 +16,7 @@ from infdeploy.engines.roles import Engine
 from infdeploy.findings import Finding, Findings
 from infdeploy.formats import Overrides, Template
 from infdeploy.formats.template import flag_key
-from infdeploy.project.model import Project
+from infdeploy.project.model import Nodes, Project
 from infdeploy.project.secrets import SecretSource
 
 
@@ -28,29 +28,40 @@ def overrides_of(keys: Table | None) -> Overrides:
     )
 
 
-def with_template_defaults(keys: Table, template: Template) -> Table:
+def with_template_defaults(keys: Table, template: Template, engine: Engine) -> Table:
     """Set as keys, so that they meet the same checks."""
     named_gpus = None
     if isinstance(template.gpus, tuple):
         named_gpus = Items(template.origin)
         named_gpus.extend(template.gpus)
     merged = Table(keys.origin)
-    for key, value in (("bind", template.bind), ("gpus", named_gpus), ("replicas", template.replicas)):
+    replicas = None if isinstance(keys.get("nodes"), list) else template.replicas
+    for key, value in (("bind", template.bind), ("gpus", named_gpus), ("replicas", replicas)):
         if value is not None:
             merged.put(key, value, template.origin)
     merged.overlay(keys)
+    is_given = not {"image", "executable"}.isdisjoint(keys)
+    install = keys.get("install", None if is_given else engine.install)
+    if install:
+        merged.put("install", {**install, "pip": [*install["pip"], *template.packages]}, keys.origin_of("install"))
     return merged
 
 
 def set_up_engine(
-    keys: Table, template: Template, engine: Engine, model: str, allows_forks: bool, findings: Findings
+    keys: Table,
+    template: Template,
+    engine: Engine,
+    model: str,
+    nodes: Nodes | None,
+    allows_forks: bool,
+    findings: Findings,
 ) -> tuple[Command, str | None, VersionGuess | None]:
     """The command, the image that it runs in, and what is left open until a host tells the engine's version."""
     declared = _declared_version(keys, findings)
     image = _image(keys, template, engine, declared, findings)
     _check_applies(keys, template, engine, findings)
     tellers = [key for key in ("engine_version", "image", "install", "executable") if key in keys]
-    args, executable = _args(keys, engine, findings), keys.get("executable")
+    args, executable = _args(keys, engine, nodes, findings), keys.get("executable")
 
     def command_for(version: Version | None, found: Findings) -> Command:
         dialect = dialects.dialect_of(engine, version)
@@ -74,7 +85,7 @@ def key_in(template: Template) -> SecretSource | None:
 
 
 def report_blockers(project: Project, is_only_checking: bool, findings: Findings) -> None:
-    """A format that this version cannot launch is still valid."""
+    """A template that lacks what it takes to launch it is still valid."""
     for host in project.hosts.values():
         for service in host.services.values():
             for blocker in service.template.blockers if project.selects(host.name, service.name) else ():
@@ -88,8 +99,8 @@ def as_warning(finding: Finding) -> Finding:
     return replace(finding, severity="warning")
 
 
-def _args(keys: Table, engine: Engine, findings: Findings) -> Table:
-    """The service's own, and the memory fraction that its share of a GPU sets."""
+def _args(keys: Table, engine: Engine, nodes: Nodes | None, findings: Findings) -> Table:
+    """The service's own, its number of nodes, and the memory fraction that its share of a GPU sets."""
     args = Table(keys.origin)
     args.overlay(keys.get("args", Table()))
     if "gpu_share" in keys and engine.memory_fraction_flag:
@@ -97,6 +108,11 @@ def _args(keys: Table, engine: Engine, findings: Findings) -> Table:
             message = f"`gpu_share` sets {engine.memory_fraction_flag}, and so does `args`"
             findings.error("conflicting-keys", message, "keep `gpu_share` alone", keys.origin_of("gpu_share"))
         args.put(engine.memory_fraction_flag, keys["gpu_share"], keys.origin_of("gpu_share"))
+    if nodes and engine.nodes_flag:
+        if any(flag_key(flag) == engine.nodes_flag and str(args[flag]) != str(nodes.count) for flag in args):
+            message = f"`nodes` sets {engine.nodes_flag} to {nodes.count}, and `args` to something else"
+            findings.error("conflicting-keys", message, "keep `nodes` alone", keys.origin_of("nodes"))
+        args.put(engine.nodes_flag, nodes.count, keys.origin_of("nodes"))
     return args
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from infdeploy.engines.images import split_image
 from infdeploy.findings import Findings
 from infdeploy.project.model import Gateway, Hooks, Host, Service
 from infdeploy.project.places import beside
+from infdeploy.project.routing import as_side, can_pair, read_router, warn_if_unpaired
 from infdeploy.project.secrets import SecretSource
 from infdeploy.project.values import read_bind, seconds
 
@@ -36,6 +37,7 @@ def read_gateway(given: Table, host: Host, service: Service, findings: Findings)
         must_use_runtime="runtime" in keys,
         api_keys=service.api_keys,
         tls=tuple(_file_or_secret(keys["tls"], part) for part in ("cert", "key") if part in keys.get("tls", ())),
+        router=read_router(keys, service, findings),
     )
     _check(keys, gateway, findings)
     return gateway if findings.errors_reported == errors_before else None
@@ -66,6 +68,43 @@ def facing_gateways(service: Service, host: Host, gateway_hosts: Sequence[Host],
     return replace(service, bind=bind, binds_own_address=True)
 
 
+def with_pairs(hosts: Mapping[str, Host], findings: Findings) -> dict[str, Host]:
+    """Gives each prefill service a share in its decode service's gateways, and both their sides."""
+    paired = dict(hosts)
+    fronts = [
+        (host, one) for host in hosts.values() for one in host.gateways.values() if one.router and one.router.prefill
+    ]
+    for gateway in {one.service: one for _, one in fronts}.values():
+        assert gateway.router and gateway.router.prefill
+        name, services = gateway.router.prefill, _by_service(paired)
+        if not can_pair(name, gateway, services, findings):
+            continue
+        decode = services[gateway.service][0]
+        # Decode replicas fetch from prefill ones, which therefore listen for those hosts too.
+        callers = [host for host in hosts.values() if gateway.service in (*host.services, *host.gateways)]
+        callers += [host for host in hosts.values() if name in host.services and host.services[name].nodes]
+        for host in list(paired.values()):
+            own, gateways = dict(host.services), dict(host.gateways)
+            if name in own:
+                own[name] = facing_gateways(as_side(own[name], "prefill", decode), host, callers, findings)
+            if decode.name in own:
+                own[decode.name] = as_side(own[decode.name], "decode", own[decode.name])
+            if decode.name in gateways:
+                gateways[name] = replace(gateways[decode.name], service=name, router=None, feeds=decode.name)
+            paired[host.name] = replace(host, services=own, gateways=gateways)
+    for service, *_ in _by_service(paired).values():
+        warn_if_unpaired(service, findings)
+    return paired
+
+
+def _by_service(hosts: Mapping[str, Host]) -> dict[str, list[Service]]:
+    found: dict[str, list[Service]] = {}
+    for host in hosts.values():
+        for name, service in host.services.items():
+            found.setdefault(name, []).append(service)
+    return found
+
+
 def read_hooks(keys: Table) -> Hooks | None:
     def command(name: str) -> tuple[str, ...]:
         given = keys["hooks"].get(name, ())
@@ -89,9 +128,6 @@ def _check(keys: Table, gateway: Gateway, findings: Findings) -> None:
     def refuse(key: str, message: str, fix: str, code: str = "conflicting-keys") -> None:
         findings.error(code, message, fix, keys.origin_of(key))
 
-    if keys.get("type") == "sglang" or "prefill" in keys:
-        message = "this version has no SGLang gateway, and so no `prefill`"
-        refuse("type" if "type" in keys else "prefill", message, "use `type: haproxy`", "unsupported")
     if gateway.image and gateway.executable:
         refuse("executable", "`image` and `executable` both say what runs", "keep one of them")
     if gateway.image and not split_image(gateway.image):

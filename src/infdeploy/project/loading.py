@@ -17,10 +17,11 @@ from infdeploy.project import places
 from infdeploy.project.engine_setup import report_blockers
 from infdeploy.project.extra_vars import read_extra_vars
 from infdeploy.project.fleet import Fleet
-from infdeploy.project.gateways import facing_gateways, read_gateway
+from infdeploy.project.gateways import facing_gateways, read_gateway, with_pairs
 from infdeploy.project.hosts import read_host
 from infdeploy.project.lock_file import read_lock
 from infdeploy.project.model import Gateway, Host, Project, Service
+from infdeploy.project.nodes import with_named_nodes
 from infdeploy.project.services import ServiceReader
 from infdeploy.project.variables import Variables, is_jinja
 
@@ -89,6 +90,7 @@ class _Loader:
             for name, host in sorted(self._hosts.items(), key=lambda item: order.get(item[0], -1))
             if host
         }
+        hosts = hosts if self._findings.errors_reported else with_pairs(hosts, self._findings)
         selected = frozenset(entry.name for entry in limited) if limit else frozenset(hosts)
         self._check_selection(selected, names)
         for host in hosts.values():
@@ -169,11 +171,12 @@ class _Loader:
                 on_hosts[entry.name] = service
         if not seen:
             check(keys, "playbook", findings, origin=keys.origin, pointer="/$defs/service", skip=is_jinja)
-        for key in ("replicas", "rollout"):
+        for key in ("replicas", "rollout", "nodes"):
             if len({getattr(service, key) for service in on_hosts.values()}) > 1:
                 message = f"`{key}` holds for the whole service, and differs between its hosts"
                 findings.error("differs-by-host", message, "give it one value", keys.origin_of(key))
-        return on_hosts
+        hosts = {name: host for name in on_hosts if (host := self._hosts[name])}
+        return with_named_nodes(on_hosts, hosts, findings) if len(hosts) == len(declared.hosts) else on_hosts
 
     def _read_gateways(self, declared: _Declared, on_hosts: dict[str, Service]) -> dict[str, Service]:
         """Returns the service on each host as its gateways need it."""

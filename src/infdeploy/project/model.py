@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -69,10 +70,18 @@ class Probe:
     max_slowdown: float | None = None
     max_concurrent: int | None = None
     has_gateway: bool = False
+    # For one `side` of a prefill and decode pair: the `probe` that is made through a router, and `bootstrap_port`.
+    pairing: Mapping[str, Any] | None = None
+
+    @property
+    def bootstrap_port(self) -> int | None:
+        """Of a prefill service's first replica on a host."""
+        return self.pairing.get("bootstrap_port") if self.pairing else None
 
     def to_json(self) -> dict[str, Any]:
         """As a host gives it back, with lists for tuples, so that the two can be compared."""
-        return dict(json.loads(json.dumps(vars(self), default=dict)))
+        fields = {key: value for key, value in vars(self).items() if key != "pairing" or value}
+        return dict(json.loads(json.dumps(fields, default=dict)))
 
 
 @dataclass(frozen=True)
@@ -87,6 +96,19 @@ class Hooks:
     after_ready: tuple[str, ...]
     timeout: float
     folder: Path
+
+
+@dataclass(frozen=True)
+class Router:
+    """SGLang's, between a gateway and its replicas."""
+
+    executable: str | None
+    install: Mapping[str, Any] | None
+    args: Mapping[str, Any]
+    port: int
+    metrics_port: int
+    health_endpoint: str
+    prefill: str | None
 
 
 @dataclass(frozen=True)
@@ -107,12 +129,31 @@ class Gateway:
     api_keys: tuple[SecretSource, ...]
     # The certificate, and its key unless that is in the same file.
     tls: tuple[SecretSource, ...]
+    router: Router | None = None
+    # For a prefill service, whose gateway is really this decode service's.
+    feeds: str | None = None
+
+    @property
+    def programs(self) -> list[str]:
+        """What its host has to look up."""
+        of_router = [self.router.executable or "sglang-router", "python3"] if self.router else []
+        return [self.executable or "haproxy", "docker", *of_router]
 
 
 @dataclass(frozen=True)
 class RegistryLogin:
     username: str | SecretSource
     password: SecretSource
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """The hosts that one replica spans."""
+
+    count: int
+    # Each replica's hosts in the order of their ranks, if they are named.
+    sets: tuple[tuple[str, ...], ...] = ()
+    rendezvous_port: int | None = None
 
 
 @dataclass(frozen=True)
@@ -152,6 +193,7 @@ class Service:
     hooks: Hooks | None = None
     # `bind` is a guess at the host's address, until the host has been asked.
     binds_own_address: bool = False
+    nodes: Nodes | None = None
 
     @property
     def own_cache_setting(self) -> str | None:
@@ -193,6 +235,11 @@ class Host:
         return self.name == other.name or (self.login.local and other.login.local)
 
     @property
+    def is_unnamed(self) -> bool:
+        """Only a run that prunes goes there."""
+        return not self.services and not self.gateways and not self.absent
+
+    @property
     def needs_root(self) -> bool:
         runtimes = [*(one.runtime for one in self.services.values()), *(one.runtime for one in self.gateways.values())]
         return any(runtime != "supervisor" for runtime in runtimes or [self.runtime])
@@ -221,6 +268,8 @@ class Project:
     # Whether what this source once deployed, and no longer names, is to go.
     prune: bool = False
     lock: Lock | None = None
+    # Whether files that override ours are to be set aside.
+    force: bool = False
 
     def concerns(self, host: Host) -> bool:
         """True if the run may act on this host. One with no service is here to be cleared."""
@@ -228,12 +277,28 @@ class Project:
         may_have_one = wanted is None or not own or not wanted.isdisjoint(own)
         return host.name in self.selected_hosts and (may_have_one or self.prune)
 
+    def may_be_peer(self, host: Host) -> bool:
+        """One rank cannot be judged without the others, even if `--limit` leaves their hosts out."""
+        return not self._selected_groups.isdisjoint(host.services)
+
+    @cached_property
+    def _selected_groups(self) -> set[str]:
+        services = ((name, one) for name, host in self.hosts.items() for one in host.services.values())
+        return {one.name for name, one in services if one.nodes and self.selects(name, one.name)}
+
     def needs_gateway(self, host: Host, service: str) -> bool:
         """A gateway takes part in its replicas' turns even if `--limit` leaves its host out."""
         replica_hosts = (other.name for other in self.hosts.values() if service in other.services)
         return self.selects(host.name, service) or (
             service in host.gateways and any(self.selects(name, service) for name in replica_hosts)
         )
+
+    def with_partner(self, service: str) -> set[str]:
+        """A prefill and a decode service fail and go back together."""
+        pairs = (
+            {one.service, one.feeds} for host in self.hosts.values() for one in host.gateways.values() if one.feeds
+        )
+        return next((pair for pair in pairs if service in pair), {service})
 
     def rollout_of(self, service: str) -> Rollout:
         specs = (host.services[service] for host in self.hosts.values() if service in host.services)

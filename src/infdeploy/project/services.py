@@ -11,18 +11,18 @@ from typing import Any
 from infdeploy.documents.schema import check
 from infdeploy.documents.tree import Table
 from infdeploy.engines.command import Command
-from infdeploy.engines.roles import Engine, Engines
+from infdeploy.engines.roles import LAUNCHER, Engine, Engines
 from infdeploy.findings import BadInput, Findings, Origin
 from infdeploy.formats import Overrides, Template, read_template, read_template_document
 from infdeploy.formats.placeholders import Lookup
 from infdeploy.project import bundles, engine_setup
 from infdeploy.project.gateways import read_hooks
 from infdeploy.project.model import Probe, RegistryLogin, Rollout, Runtime, Service
+from infdeploy.project.nodes import check_nodes, read_nodes
 from infdeploy.project.places import find_template
 from infdeploy.project.secrets import SecretSource
 from infdeploy.project.values import read_bind, seconds
 
-_RESERVED_KEYS = ("nodes",)
 _SECRET_LOOKING = re.compile(r"(^|_)(TOKEN|API_KEY|PASSWORD|SECRET|SECRET_ACCESS_KEY)$")
 _PLANE_ENDS = "".join(chr(plane << 16 | end) for plane in range(17) for end in (0xFFFE, 0xFFFF))
 _NONCHARACTER = re.compile(f"[\ufdd0-\ufdef{_PLANE_ENDS}]")
@@ -44,10 +44,11 @@ class ServiceReader:
         engine = self._engines.get(template.engine, template.engine_origin, findings) if template else None
         if keys is None or template is None or engine is None:
             return None
-        keys = engine_setup.with_template_defaults(keys, template)
+        keys = engine_setup.with_template_defaults(keys, template, engine)
         service = self._build(keys, template, engine, keys.get("runtime", host_runtime))
         _check_keys_apply(keys, service, findings)
         _check_secrets(keys, service, findings)
+        check_nodes(keys, service, findings)
         return service if findings.errors_reported == errors_before else None
 
     def read_template_alone(self, path: Path, lookup: Lookup, **further_keys: Any) -> Service | None:
@@ -83,7 +84,10 @@ class ServiceReader:
 
     def _build(self, keys: Table, template: Template, engine: Engine, runtime: Runtime) -> Service:
         findings, model = self._findings, keys.get("model", template.model)
-        command, image, guess = engine_setup.set_up_engine(keys, template, engine, model, self._allows_forks, findings)
+        nodes = read_nodes(keys, template, engine, findings)
+        command, image, guess = engine_setup.set_up_engine(
+            keys, template, engine, model, nodes, self._allows_forks, findings
+        )
         gpus = keys.get("gpus", command.gpus or int("gpu_share" in keys))
         rollout, login = keys.get("rollout", {}), keys.get("registry_auth")
         serial, api_keys = rollout.get("serial", 1), _api_keys(keys, template)
@@ -104,7 +108,7 @@ class ServiceReader:
             port=keys.get("port", template.port or 8000),
             bind=read_bind(keys, findings),
             env=keys.get("env", {}),
-            bundle=self._bundle(keys.get("files"), template),
+            bundle=self._bundle(keys.get("files"), template, engine),
             volumes=tuple(keys.get("volumes", ())),
             user=keys.get("user"),
             secrets={name: _secret(source) for name, source in keys.get("secrets", {}).items()},
@@ -120,10 +124,12 @@ class ServiceReader:
             guess=guess,
             gpu_share=keys.get("gpu_share"),
             prefetch=tuple(keys.get("prefetch", ())),
+            nodes=nodes,
         )
 
-    def _bundle(self, files: Any, template: Template) -> bundles.Bundle | None:
+    def _bundle(self, files: Any, template: Template, engine: Engine) -> bundles.Bundle | None:
         listed = (*template.files, *(bundles.listed_files(files) if files else ()))
+        listed += ((LAUNCHER, engine.launcher, template.origin),) if engine.launcher else ()
         try:
             if listed and listed not in self._bundles:
                 self._bundles[listed] = bundles.read_bundle(listed)
@@ -164,7 +170,7 @@ def _probe(keys: Table, template: Template, engine: Engine, command: Command, mo
     slowdown = keys.get("rollout", {}).get("max_slowdown")
     return Probe(
         max_slowdown=float(slowdown[:-1]) / 100 if isinstance(slowdown, str) else slowdown,
-        max_concurrent=template.capacity.max_concurrent if "gateway" in keys else None,
+        max_concurrent=template.capacity.max_concurrent if "gateway" in keys and not engine.launcher else None,
         has_gateway="gateway" in keys,
         model=command.served_name or model,
         model_is_certain=command.served_name is not None,
@@ -182,9 +188,6 @@ def _check_keys_apply(keys: Table, service: Service, findings: Findings) -> None
     def refuse(key: str, message: str, fix: str, code: str = "conflicting-keys") -> None:
         findings.error(code, message, fix, service.origin_of(key))
 
-    for key in _RESERVED_KEYS:
-        if key in keys:
-            refuse(key, f"this version does not support `{key}`", "remove it", "unsupported")
     if service.probe.max_slowdown is not None and service.probe.task not in ("chat", "completion"):
         refuse("rollout", f"`max_slowdown` times tokens, and readiness.task is {service.probe.task}", "remove it")
     if len(service.api_keys) > 1 and "gateway" not in keys:

@@ -8,8 +8,6 @@ from infdeploy.sizing.launch import EngineRules
 from infdeploy.sizing.sglang import Sglang
 from infdeploy.sizing.vllm import NEWEST, Vllm
 
-SIZED_ENGINES = ("vllm", "sglang")
-
 
 def rules_for(engine: str, version: str | None = None) -> EngineRules | None:
     """With no version that can be read, the newest: it is the most generous, so its errors hold for the others."""

@@ -1,83 +1,78 @@
-"""Logs in with the agent's keys, then the identity files, then the password."""
+"""Logs in with keys, then the password, then by answering the server's questions."""
 
 from __future__ import annotations
 
-import base64
 import contextlib
-import functools
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import paramiko
 
 from infdeploy.project.secrets import Password
-from infdeploy.ssh.errors import HostFailure
+from infdeploy.ssh.errors import HostFailure, NeedsOpenSsh
+from infdeploy.ssh.keys import Keys, needs_hardware
+from infdeploy.ssh.prompts import Prompts
 from infdeploy.ssh.target import Target
+
+_QUESTIONS = "keyboard-interactive"
 
 
 class Credentials:
     """What Paramiko takes as an `auth_strategy`."""
 
-    def __init__(self, target: Target, password: Password) -> None:
-        self._target, self._password = target, password
-        self._unusable: list[str] = []
+    def __init__(self, target: Target, password: Password, prompts: Prompts, is_jump: bool) -> None:
+        self._target, self._password, self._prompts = target, password, prompts
+        # A wrong key must not have each of 500 hosts ask for a password. A jump host or a second factor may ask.
+        self._may_ask = is_jump
+        self._methods: Sequence[str] | None = None
 
     def authenticate(self, transport: paramiko.Transport) -> None:
-        user, tried = self._target.user, 0
-        with contextlib.closing(paramiko.Agent()) as agent:
-            for key in self._keys(agent):
-                if not transport.is_active():
-                    break
-                tried += 1
-                with contextlib.suppress(paramiko.SSHException):
-                    transport.auth_publickey(user, key)
-                if transport.is_authenticated():
-                    return
-        if self._password.value and transport.is_active():
-            with contextlib.suppress(paramiko.SSHException):
-                transport.auth_password(user, self._password.value)
-            if transport.is_authenticated():
-                return
+        user, keys, tried = self._target.user, Keys(self._target, self._prompts), 0
+        for key in keys.offered():
+            tried += 1
+            self._attempt(transport, transport.auth_publickey, user, key)
+            if transport.is_authenticated() or not self._is_open(transport, "publickey"):
+                break
+        if self._password.value:
+            self._attempt(transport, transport.auth_password, user, self._password.value)
+        # Lets in where the network has vouched for us, and else has the server name its methods.
+        self._attempt(transport, transport.auth_none, user)
+        if self._may_ask and not self._target.is_batch:
+            self._ask(transport)
+        if transport.is_authenticated():
+            return
         offered = f"{tried} key(s)" + (" and the password" if self._password.value else "")
-        notes = [*self._unusable, *filter(None, [self._password.problem])]
+        notes = [*keys.notes, *filter(None, [self._password.problem])]
         fix = "check ansible_user and ansible_ssh_private_key_file, or pass --ask-pass"
-        raise HostFailure("login-refused", f'the login as "{user}" was refused, with {offered}', fix, notes)
+        has_kerberos = self._target.uses_kerberos and "gssapi-with-mic" in (self._methods or ())
+        failure = NeedsOpenSsh if has_kerberos or needs_hardware(self._target) else HostFailure
+        raise failure("login-refused", f'the login as "{user}" was refused, with {offered}', fix, notes)
 
-    def _keys(self, agent: paramiko.Agent) -> Iterator[paramiko.PKey]:
-        files = [path for path in self._target.identity_files if path.is_file()]
-        named = set(filter(None, map(_public_half, files)))
-        # Keys that the configuration names go first: a server allows only a few attempts.
-        held = {key.asbytes(): key for key in agent.get_keys()}
-        yield from (key for blob, key in held.items() if blob in named)
-        for path in files:
-            certificates = [*self._target.certificate_files, Path(f"{path}-cert.pub")]
-            for certificate in [*filter(Path.is_file, certificates), None]:
-                if certificate is None and _public_half(path) in held:
-                    continue
-                key = _load(path, certificate)
-                if key:
-                    yield key
-                elif certificate is None:
-                    self._unusable.append(f"{path} is encrypted or unreadable; add it to the agent with ssh-add")
-        if not self._target.identities_only:
-            yield from (key for blob, key in held.items() if blob not in named)
+    def _ask(self, transport: paramiko.Transport) -> None:
+        who = f"{self._target.user}@{self._target.hostname}"
 
+        def answer(title: str, instructions: str, questions: Sequence[tuple[str, bool]]) -> list[str]:
+            answers = [self._prompts.ask(f"({who}) {question}") for question, _ in questions]
+            if None in answers:
+                # An empty answer would count against the account.
+                transport.close()
+            return [one or "" for one in answers]
 
-@functools.cache
-def _load(path: Path, certificate: Path | None) -> paramiko.PKey | None:
-    """Cached, since loading an RSA key takes longer than a handshake."""
-    for kind in (paramiko.Ed25519Key, paramiko.ECDSAKey, paramiko.RSAKey):
-        with contextlib.suppress(paramiko.SSHException, OSError, ValueError, TypeError, IndexError):
-            key = kind.from_private_key_file(str(path))
-            if certificate:
-                key.load_certificate(str(certificate))
-            return key
-    return None
+        if self._is_open(transport, _QUESTIONS):
+            self._attempt(transport, transport.auth_interactive, self._target.user, answer)
+        elif self._is_open(transport, "password") and (given := self._prompts.ask(f"Password of {who}: ")):
+            self._attempt(transport, transport.auth_password, self._target.user, given)
 
+    def _is_open(self, transport: paramiko.Transport, method: str) -> bool:
+        is_wanted = self._methods is None or method in self._methods
+        return is_wanted and transport.is_active() and not transport.is_authenticated()
 
-@functools.cache
-def _public_half(path: Path) -> bytes | None:
-    with contextlib.suppress(OSError, ValueError, IndexError):
-        return base64.b64decode((path if path.suffix == ".pub" else Path(f"{path}.pub")).read_text().split()[1])
-    key = _load(path, None)
-    return key.asbytes() if key else None
+    def _attempt(self, transport: paramiko.Transport, method: Callable[..., list[str]], *arguments: Any) -> None:
+        if transport.is_authenticated() or not transport.is_active():
+            return
+        with contextlib.suppress(paramiko.SSHException, EOFError):
+            try:
+                if further := method(*arguments):
+                    self._methods, self._may_ask = further, True
+            except paramiko.BadAuthenticationType as refusal:
+                self._methods = refusal.allowed_types

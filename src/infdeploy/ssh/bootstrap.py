@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import base64
 import functools
-import json
+import hashlib
+import marshal
+import threading
 import zlib
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from typing import NamedTuple
 
 from infdeploy import hostside
+from infdeploy.hostside.loader import SOURCES_MARK, bytecode_version
 from infdeploy.project.model import Login
 
 READY = "infdeploy is ready"
@@ -16,48 +21,58 @@ SUDO_PROMPT = "infdeploy-sudo-password:"
 
 # No single quote, backslash or `!`: any login shell has to leave this as it is.
 _FIRST_LINE = (
-    f'import sys,zlib,base64;print("{READY}",flush=True);'
+    f'import sys,binascii;print("{READY}",flush=True);'
     'sys.version_info<(3,8) and sys.exit("infdeploy needs Python 3.8 or newer, and this is "+sys.version.split()[0]);'
-    "exec(zlib.decompress(base64.b64decode(sys.stdin.buffer.readline())))"
+    "exec(binascii.a2b_base64(sys.stdin.buffer.readline()))"
 )
-
-_IMPORTER = """
-import importlib.util, json, sys
-
-class Sources:
-    def __init__(self, files):
-        self.files = files
-
-    def find_spec(self, name, path=None, target=None):
-        if name in self.files:
-            return importlib.util.spec_from_loader(name, self, is_package=self.files[name][0])
-
-    def create_module(self, spec):
-        return None
-
-    def exec_module(self, module):
-        exec(compile(self.files[module.__name__][1], module.__name__, "exec"), module.__dict__)
-
-sys.meta_path.insert(0, Sources(json.loads({files!r})))
-import hostside.agent
-hostside.agent.serve()
-"""
+# The newest that Python 3.8 reads.
+_MARSHAL_VERSION = 4
+# Every host's thread asks at the same moment, and one is enough to do the work.
+_preparing = threading.Lock()
 
 
 def command(login: Login, sudo: bool) -> list[str]:
-    python = [*login.python, "-I", "-c", _FIRST_LINE]
+    python = [*login.python, "-I", "-S", "-c", _FIRST_LINE]
     if not sudo:
         return python
     asking = ["-S", "-p", SUDO_PROMPT] if login.become_password.value else ["-n"]
     return ["sudo", *asking, "-H", "-u", login.become_user, "--", *python]
 
 
+def loader(root: str | None) -> bytes:
+    """It asks for `sources` unless the state folder has them."""
+    with _preparing:
+        files, digest = _files()
+    return base64.b64encode(files["hostside.loader"].text + f"\nstart({digest!r}, {root!r})\n".encode()) + b"\n"
+
+
+def sources(hosts_bytecode: str) -> bytes:
+    """Compiled already, for a host whose Python is like ours."""
+    with _preparing:
+        return _packed(hosts_bytecode == bytecode_version())
+
+
+class _File(NamedTuple):
+    path: Path
+    text: bytes
+
+
 @functools.cache
-def program() -> bytes:
+def _packed(is_compiled: bool) -> bytes:
+    packed = {}
+    for name, (path, content) in _files()[0].items():
+        is_code = is_compiled and path.suffix == ".py"
+        content = marshal.dumps(SourceFileLoader(name, str(path)).get_code(name)) if is_code else content
+        packed[name] = path.name == "__init__.py", is_code, zlib.compress(content)
+    return SOURCES_MARK + base64.b64encode(marshal.dumps(packed, _MARSHAL_VERSION)) + b"\n"
+
+
+@functools.cache
+def _files() -> tuple[dict[str, _File], str]:
     folder = Path(hostside.__file__).parent
-    files = {}
-    for path in sorted(folder.rglob("*.py")):
-        is_package = path.name == "__init__.py"
-        parts = (path.parent if is_package else path.with_suffix("")).relative_to(folder.parent).parts
-        files[".".join(parts)] = is_package, path.read_text(encoding="utf-8")
-    return base64.b64encode(zlib.compress(_IMPORTER.format(files=json.dumps(files)).encode())) + b"\n"
+    paths = {path.name: path for path in folder.glob("*.ini")}
+    for path in folder.rglob("*.py"):
+        parts = path.parts[len(folder.parts) - 1 :]
+        paths[".".join(parts).removesuffix(".py").removesuffix(".__init__")] = path
+    files = {name: _File(path, path.read_bytes()) for name, path in sorted(paths.items())}
+    return files, hashlib.sha256(b"\0".join(name.encode() + one.text for name, one in files.items())).hexdigest()

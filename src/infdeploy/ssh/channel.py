@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from infdeploy.hostside.agent import HEARTBEAT_SECONDS, MARK
+from infdeploy.hostside.loader import WANTS_SOURCES
 from infdeploy.project.model import Login
 from infdeploy.ssh import bootstrap
 from infdeploy.ssh.errors import HostFailure
@@ -39,7 +40,7 @@ class Channel:
         if sudo and login.become_password.value and not (self._settled.wait(_SILENCE_LIMIT) and self._started):
             self.close()
             raise self._failure()
-        self._send(bootstrap.program())
+        self._send(bootstrap.loader(root))
         threading.Thread(target=self._beat, daemon=True).start()
 
     def call(self, name: str, on_event: Callable[[dict[str, Any]], None] | None = None, /, **arguments: Any) -> Any:
@@ -91,6 +92,8 @@ class Channel:
                         message = json.loads(line[len(mark) :])
                         if inbox := self._waiting.get(message.get("id")):
                             inbox.put(message)
+                    elif self._started and line.startswith(WANTS_SOURCES.encode()):
+                        self._send(bootstrap.sources(line.split()[-1].decode(errors="replace")))
                     elif line.endswith(bootstrap.READY.encode()):
                         self._started = True
                         self._settled.set()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import random
 import shlex
 import socket
 import subprocess
@@ -15,36 +16,58 @@ from typing import Any
 
 import fabric
 import paramiko
+from paramiko.ssh_exception import IncompatiblePeer
 
 from infdeploy.project.secrets import Password
 from infdeploy.ssh.authentication import Credentials
-from infdeploy.ssh.errors import HostFailure
+from infdeploy.ssh.errors import HostFailure, NeedsOpenSsh
+from infdeploy.ssh.keys import CERTIFICATE
 from infdeploy.ssh.known_hosts import Entry, KnownHosts
-from infdeploy.ssh.target import Target
+from infdeploy.ssh.openssh import OpenSshPipe
+from infdeploy.ssh.pipes import Pipe, SshPipe
+from infdeploy.ssh.prompts import Prompts
+from infdeploy.ssh.target import Target, unreachable
 
 _KEEPALIVE_SECONDS = 30
 _CHANNEL_TIMEOUT = 60
-_HANDSHAKE_ATTEMPTS = 3
+_HANDSHAKE_ATTEMPTS = 5
 # sshd starts to drop connections at ten handshakes.
 _HANDSHAKES_PER_SERVER = 8
-_CERTIFICATE = "-cert-v01@openssh.com"
+# Handshakes use the CPU; too many at once would make each other time out.
+_HANDSHAKES_AT_ONCE = 64
+_FIRST_PAUSE = 0.2
+# As long as sshd gives someone to type an answer.
+_AUTH_TIMEOUT = 120
+_FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 
 # Failures reach the user as findings; Paramiko would print their tracebacks too.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
 class Connector:
-    def __init__(self, accept_new_host_keys: bool) -> None:
+    def __init__(self, accept_new_host_keys: bool, prompts: Prompts) -> None:
+        self._accepts_new_keys, self._prompts = accept_new_host_keys, prompts
         self._known_hosts = KnownHosts(accept_new_host_keys)
         self._jumps: dict[Target, fabric.Connection | HostFailure] = {}
         self._jump_locks: defaultdict[Target, threading.Lock] = defaultdict(threading.Lock)
         self._handshakes: defaultdict[Any, threading.Semaphore] = defaultdict(
             lambda: threading.Semaphore(_HANDSHAKES_PER_SERVER)
         )
+        self._all_handshakes = threading.Semaphore(_HANDSHAKES_AT_ONCE)
         self._opened = contextlib.ExitStack()
 
-    def run(self, target: Target, password: Password, argv: Sequence[str]) -> paramiko.Channel:
+    def run(self, target: Target, password: Password, argv: Sequence[str]) -> Pipe:
         """Connects, and starts a program on the connection's one channel."""
+        with contextlib.suppress(NeedsOpenSsh):
+            if password.value or not target.needs_openssh:
+                return SshPipe(self._open_channel(target, password, argv))
+        with self._handshakes[target.jump or target.proxy_template or (target.hostname, target.port)]:
+            return OpenSshPipe(target, shlex.join(argv), self._accepts_new_keys)
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def _open_channel(self, target: Target, password: Password, argv: Sequence[str]) -> paramiko.Channel:
         transport = self._connect(target, password).transport
         # Paramiko would wait without end for a server that never confirms the command.
         watchdog = threading.Timer(_CHANNEL_TIMEOUT, transport.close)
@@ -54,30 +77,33 @@ class Connector:
             channel: paramiko.Channel = transport.open_session()
             channel.exec_command(shlex.join(argv))
         except (paramiko.SSHException, EOFError, OSError) as error:
-            raise _unreachable(target, f"it would not run a command: {error}") from None
+            raise unreachable(target, f"it would not run a command: {error}") from None
         finally:
             watchdog.cancel()
         return channel
 
-    def _connect(self, target: Target, password: Password) -> fabric.Connection:
-        for attempt in range(1, _HANDSHAKE_ATTEMPTS + 1):
-            began = time.monotonic()
-            with self._handshakes[target.hostname, target.port, target.proxy_command]:
-                stream = self._stream(target)
-                try:
-                    return self._handshake(target, password, stream)
-                except (paramiko.SSHException, EOFError, OSError) as error:
-                    problem = str(error) or "the connection was closed"
+    def _connect(self, target: Target, password: Password, is_jump: bool = False) -> fabric.Connection:
+        jump, spent = self._way_to(target), 0.0
+        server = (None if jump else target.proxy_template) or (target.hostname, target.port, target.jump)
+        for attempt in range(_HANDSHAKE_ATTEMPTS):
+            time.sleep(random.uniform(0.5, 1) * _FIRST_PAUSE * (2**attempt - 1))
+            with self._handshakes[server]:
+                stream = self._stream(target, jump)
+                with self._all_handshakes:
+                    began = time.monotonic()
+                    try:
+                        return self._handshake(target, Credentials(target, password, self._prompts, is_jump), stream)
+                    except IncompatiblePeer as error:
+                        raise NeedsOpenSsh("unreachable", str(error), "") from None
+                    except (paramiko.SSHException, EOFError, OSError) as error:
+                        problem = str(error) or "the connection was closed"
             # A server that drops us may be busy; one that stays silent has had its time.
-            if time.monotonic() - began >= target.connect_timeout:
+            spent += time.monotonic() - began
+            if spent >= target.connect_timeout:
                 break
-            time.sleep(0.3 * attempt * (attempt < _HANDSHAKE_ATTEMPTS))
-        raise _unreachable(target, f"the SSH handshake failed: {problem}")
+        raise unreachable(target, f"the SSH handshake failed: {problem}")
 
-    def close(self) -> None:
-        self._opened.close()
-
-    def _handshake(self, target: Target, password: Password, stream: Any) -> fabric.Connection:
+    def _handshake(self, target: Target, credentials: Credentials, stream: Any) -> fabric.Connection:
         entries = self._known_hosts.entries(target)
         connection = fabric.Connection(
             "host",
@@ -88,8 +114,9 @@ class Connector:
             connect_timeout=target.connect_timeout,
             connect_kwargs={
                 "sock": stream,
-                "auth_strategy": Credentials(target, password),
+                "auth_strategy": credentials,
                 "banner_timeout": target.connect_timeout,
+                "auth_timeout": _AUTH_TIMEOUT,
                 "channel_timeout": _CHANNEL_TIMEOUT,
                 "transport_factory": lambda *arguments, **options: _Transport(entries, *arguments, **options),
             },
@@ -107,29 +134,41 @@ class Connector:
         self._opened.callback(connection.close)
         return connection
 
-    def _stream(self, target: Target) -> Any:
+    def _stream(self, target: Target, jump: fabric.Connection | None) -> Any:
         address = (target.hostname, target.port)
         try:
-            if target.jump:
-                transport = self._jump(target.jump).transport
-                return transport.open_channel("direct-tcpip", address, ("127.0.0.1", 0), timeout=target.connect_timeout)
+            if jump:
+                timeout = target.connect_timeout
+                return jump.transport.open_channel("direct-tcpip", address, ("127.0.0.1", 0), timeout=timeout)
             if target.proxy_command:
                 return self._proxy(target.proxy_command)
+            if family := _FAMILIES.get(target.address_family):
+                address = str(socket.getaddrinfo(*address, family)[0][4][0]), target.port
             stream = socket.create_connection(address, target.connect_timeout)
         except (OSError, UnicodeError, EOFError, paramiko.SSHException) as error:
-            raise _unreachable(target, getattr(error, "strerror", None) or str(error)) from None
+            raise unreachable(target, getattr(error, "strerror", None) or str(error)) from None
         # Without this, small messages wait some 40 ms for each other.
         stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return stream
 
+    def _way_to(self, target: Target) -> fabric.Connection | None:
+        try:
+            return self._jump(target.jump) if target.jump else None
+        except HostFailure as failure:
+            # The command itself may get in where we could not, and checks the host key by its own settings.
+            if target.proxy_command and failure.code != "unreachable":
+                return None
+            raise
+
     def _jump(self, jump: Target) -> fabric.Connection:
         with self._jump_locks[jump]:
-            if jump not in self._jumps:
+            known = self._jumps.get(jump)
+            if known is None or (isinstance(known, fabric.Connection) and not known.is_connected):
                 try:
-                    self._jumps[jump] = self._connect(jump, Password())
+                    self._jumps[jump] = self._connect(jump, Password(), is_jump=True)
                 except HostFailure as error:
                     message = f"at the jump host {jump.hostname}, {error.message}"
-                    self._jumps[jump] = HostFailure(error.code, message, error.fix, error.log)
+                    self._jumps[jump] = type(error)(error.code, message, error.fix, error.log)
         if isinstance(found := self._jumps[jump], HostFailure):
             raise found
         return found
@@ -154,7 +193,7 @@ class _Transport(paramiko.Transport):
     @property
     def preferred_keys(self) -> tuple[str, ...]:
         def rank(algorithm: str) -> int:
-            if algorithm.endswith(_CERTIFICATE):
+            if algorithm.endswith(CERTIFICATE):
                 return 0 if self._has_authority else 3
             return 1 if ("ssh-rsa" if algorithm.startswith("rsa-") else algorithm) in self._known_types else 2
 
@@ -170,8 +209,3 @@ class _Policy(paramiko.MissingHostKeyPolicy):
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
         certificate = key.public_blob.key_blob if key.public_blob else None
         self._known_hosts.verify(self._target, self._entries, key.get_name(), key.asbytes(), certificate)
-
-
-def _unreachable(target: Target, problem: str) -> HostFailure:
-    fix = "check that the host is up"
-    return HostFailure("unreachable", f"cannot reach {target.hostname} port {target.port}: {problem}", fix)

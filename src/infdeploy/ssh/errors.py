@@ -14,3 +14,7 @@ class HostFailure(InfdeployError):
 
     def at(self, place: str) -> Finding:
         return Finding("error", self.code, f"{place}: {self.message}", self.fix, log=self.log)
+
+
+class NeedsOpenSsh(HostFailure):
+    """Paramiko cannot make this connection, and the `ssh` program may."""

@@ -12,5 +12,6 @@ __all__ = ["Runner", "Status", "runner_for"]
 
 
 def runner_for(layout: Layout, release: Json) -> Runner:
-    runner: Runner = importlib.import_module(f"{__name__}.{release['runtime']}").RUNNER(layout, release)
+    kind = "claim" if (release.get("group") or {}).get("is_claim") else release["runtime"]
+    runner: Runner = importlib.import_module(f"{__name__}.{kind}").RUNNER(layout, release)
     return runner

@@ -3,7 +3,7 @@ from __future__ import annotations
 import abc
 from typing import NamedTuple
 
-from .. import docker, processes
+from .. import processes
 from ..calls import Json
 from ..layout import Layout
 
@@ -19,11 +19,18 @@ class Status(NamedTuple):
     starts_at_boot: bool = False
     # How it ended, if the runtime knows.
     ending: str = ""
+    # Files that somebody put beside ours to change them.
     overrides: tuple[str, ...] = ()
+    is_masked: bool = False
+    # It ended by itself, and was not stopped.
+    has_crashed: bool = False
+    restarts: int = 0
 
 
 class Runner(abc.ABC):
     """Runs one release of one replica, from files that are already in place."""
+
+    obeys_overrides = False
 
     def __init__(self, layout: Layout, release: Json) -> None:
         self.layout, self.release = layout, release
@@ -54,11 +61,17 @@ class Runner(abc.ABC):
         """The log's lines, from what `log_command` printed."""
         return output
 
+    def restarts(self, status: Status, since: float) -> int:
+        """How often the runtime has started it again by itself."""
+        return status.restarts
+
     def flush_log(self) -> None:  # noqa: B027 - most runtimes write their logs straight away
         """Makes the last words of a server that has just ended readable."""
 
     def pids(self, status: Status) -> list[int]:
         if self.release["image"]:
+            from .. import docker
+
             found = docker.container(self.name)
             return processes.family(found["State"]["Pid"] if found else 0)
         return processes.family(status.pid)
@@ -66,6 +79,8 @@ class Runner(abc.ABC):
     def owns_port(self, status: Status) -> bool:
         """True if this server listens on its port and nothing else does, as SO_REUSEPORT would allow."""
         if self.release["image"]:
+            from .. import docker
+
             return docker.owns_port(docker.container(self.name), self.release["port"])
         found = processes.listeners_on(self.release["bind"], self.release["port"])
         held = processes.sockets_of(self.pids(status)) if found else {}

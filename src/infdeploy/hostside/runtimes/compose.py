@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import glob
+
 from .. import commands, docker
 from .base import STOP_TIMEOUT, Runner, Status
 
@@ -7,8 +9,10 @@ from .base import STOP_TIMEOUT, Runner, Status
 class Stack(Runner):
     def status(self) -> Status:
         found = docker.container(self.name)
+        # Compose reads these when someone runs it in the stack's folder.
+        overrides = tuple(sorted(glob.glob(f"{glob.escape(self.layout.replica(self.name))}/*compose.override.y*ml")))
         if not found:
-            return Status(running=False)
+            return Status(running=False, overrides=overrides)
         state = found["State"]
         running = state["Status"] == "running"
         return Status(
@@ -17,6 +21,9 @@ class Stack(Runner):
             pid=state["Pid"],
             starts_at_boot=found["HostConfig"]["RestartPolicy"]["Name"] in ("always", "unless-stopped"),
             ending="" if running else "out of memory" if state["OOMKilled"] else f"exit status {state['ExitCode']}",
+            overrides=overrides,
+            has_crashed=state["Status"] == "restarting",
+            restarts=found["RestartCount"],
         )
 
     def start(self) -> None:

@@ -57,7 +57,17 @@ class Program(Runner):
             pid=info["pid"],
             starts_at_boot=True,
             ending=f"exit status {info['exitstatus']}" if info["statename"] == "EXITED" else "",
+            has_crashed=info["statename"] in ("BACKOFF", "EXITED", "FATAL"),
         )
+
+    def restarts(self, status: Status, since: float) -> int:
+        """Only supervisord's log tells."""
+        count, start = 0, time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(since))
+        with contextlib.suppress(OSError), open(f"{self.layout.supervisor}/logs/supervisord.log", "rb") as log:
+            for line in (raw.decode("utf-8", "replace") for raw in log):
+                is_exit = f" exited: {self.name} (" in line and line >= f"{start},{int(since % 1 * 1000):03}"
+                count = 0 if " supervisord started " in line else count + is_exit
+        return count
 
     def start(self) -> None:
         # Each start begins a new log, as its lines carry no times to tell one start from the next.

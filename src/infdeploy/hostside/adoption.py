@@ -1,0 +1,166 @@
+"""Enters a hand-run server as a replica's first release, so that an ordinary switch replaces it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import resource
+import shutil
+import time
+
+from . import discovery, disk, processes
+from .calls import Call, HostError, Json
+from .layout import API_KEY
+from .probe import NotYet, Server
+from .runtimes.by_hand import record_path
+from .secrets import Secrets
+from .store import IDENTITY, Store
+
+RUNTIME = "by_hand"
+# These start a child again that has ended, and infdeploy cannot ask them not to.
+_KEEPERS = re.compile(r"supervisord|PM2|runsv|s6-supervise|llama-swap|circusd|slurmstepd")
+_HEALTH_ROUTES = ("/health", "/v1/models", "/")
+
+
+def obstacle(entry: Json) -> str | None:
+    """Why this server could not be stopped, or not be started again."""
+    pid, container = entry["pid"], entry["container"]
+    if not processes.HAS_PROC or (os.geteuid() and os.stat(f"/proc/{pid}").st_uid != os.geteuid()):
+        return "it belongs to another account"
+    if entry.get("shared_unit"):
+        return f"its unit {entry['shared_unit']} runs other servers too, which may end with it"
+    if entry["unit"]:
+        if entry["unit"]["uid"] is None and os.geteuid():
+            return "only root can stop its unit"
+        if discovery.show_unit(entry["unit"], "Transient")["Transient"] == "yes":
+            return "its unit is transient, and would be gone once it is stopped"
+    elif container:
+        return None if container["tool"] == "docker" else "its container is not Docker's"
+    elif keeper := _keeper(pid):
+        return f"{keeper} would start it again"
+    elif not os.access(_program(pid), os.X_OK) or not os.path.isdir(os.readlink(f"/proc/{pid}/cwd")):
+        return "its program or its working folder is gone, so it could not be started again"
+    return None
+
+
+def enrol(
+    call: Call, store: Store, pid: int, release: Json, probe: Json, api_key: str | None, source: str, run: Json
+) -> Json:
+    entry = next((one for one in discovery.servers(store) if (one["pid"], one["port"]) == (pid, release["port"])), None)
+    if entry is None:
+        raise HostError("server-gone", "the hand-run server has ended since it was seen", "run the command again")
+    name = release["name"]
+    release, probe, model, warnings = _as_it_answers(release, probe, api_key)
+    disk.write_json(record_path(store, name), _record(entry), 0o600)
+    if release["api_key"] and api_key:
+        secrets = Secrets(store, name)
+        secrets.merge({API_KEY: api_key})
+        for path, file in secrets.stored().items():
+            disk.write(path, file)
+    store.add_release(release)
+    now = time.time()
+    kept = {"id": release["id"], "probe": probe, "run": run["run"], "at": now, "first_at": now}
+    state = {"source": source, "created": now, "releases": [kept], "current": release["id"], "pending": None}
+    store.save({**{key: release[key] for key in IDENTITY}, **state, "model": model})
+    return {"warnings": warnings}
+
+
+def disown(call: Call, store: Store, name: str) -> Json:
+    """A server that was not replaced after all is its owner's again. One that is down keeps its record."""
+    state = store.state(name)
+    release = store.release(name, state["current"]) if state and state["current"] and not state["pending"] else {}
+    if release.get("runtime") == RUNTIME and release["port"] in {one["port"] for one in discovery.servers(store)}:
+        disk.delete(store.state_file(name))
+        shutil.rmtree(store.replica(name))
+    return {}
+
+
+def _as_it_answers(release: Json, probe: Json, api_key: str | None) -> tuple[Json, Json, str, list[Json]]:
+    """When it is started again, it is held only to what it can do now."""
+    answering = (
+        route
+        for route in (probe["health_endpoint"], *_HEALTH_ROUTES)
+        if Server(release, {**probe, "health_endpoint": route}, api_key).health() == 200
+    )
+    if not (route := next(answering, None)):
+        fix = "wait until it has loaded, or stop it and deploy without --adopt"
+        raise HostError("not-ready", "the hand-run server does not answer, so it is nothing to go back to", fix)
+    probe = {**probe, "health_endpoint": route, "checks": [], "model_is_certain": False, "warmup_requests": 1}
+    model, problem = probe["model"], ""
+    for key in dict.fromkeys([None, api_key]) if probe["task"] != "none" else ():
+        server = Server(release, probe, key)
+        try:
+            model = server.model_name()
+            server.warm_up(model)
+        except (HostError, NotYet) as error:
+            problem = str(error).partition(":")[0]
+        else:
+            return {**release, "api_key": {"by_hand": "its own"} if key else None}, probe, model, []
+    fix = "if that is for its key, clients will need the service's `api_key` from now on"
+    warning = HostError("old-server-unproven", f"the hand-run server ran no request of ours ({problem})", fix)
+    return release, {**probe, "task": "none"}, model, [warning.to_json()] if problem else []
+
+
+def _record(entry: Json) -> Json:
+    record: Json = dict.fromkeys(("unit", "container", "process"))
+    if unit := entry["unit"]:
+        record["unit"] = {
+            **unit,
+            "is_enabled": discovery.show_unit(unit, "UnitFileState")["UnitFileState"] == "enabled",
+        }
+    if entry["container"]:
+        found = discovery.inspect_container(entry["container"])
+        if not found:
+            raise HostError("server-gone", "its container has ended since it was seen", "run the command again")
+        policy = found["HostConfig"]["RestartPolicy"]
+        retries = f":{policy['MaximumRetryCount']}" if policy.get("MaximumRetryCount") else ""
+        # With --rm, stopping deletes the container, and these make it again.
+        settings = {**found["Config"], "Image": found["Image"], "HostConfig": found["HostConfig"]}
+        record["container"] = {"name": entry["name"], "tool": entry["container"]["tool"], "settings": settings}
+        record["container"]["restart"] = (policy["Name"] or "no") + retries
+    elif not unit:
+        record["process"] = _process(entry["pid"])
+    return record
+
+
+def _process(pid: int) -> Json:
+    with open(f"/proc/{pid}/status") as stream:
+        status = {key: value.split() for key, _, value in (line.partition(":") for line in stream)}
+    log, limits = "", []
+    with contextlib.suppress(OSError):
+        log = os.readlink(f"/proc/{pid}/fd/1") if os.path.isfile(f"/proc/{pid}/fd/1") else ""
+        limits = [(one, resource.prlimit(pid, one)) for one in (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK)]
+    return {
+        "pid": pid,
+        "identity": processes.identity(pid),
+        "program": _program(pid),
+        "argv": discovery.argv_of(pid),
+        "env": discovery.environment_of(pid),
+        "workdir": os.readlink(f"/proc/{pid}/cwd"),
+        "uid": int(status["Uid"][0]),
+        "gid": int(status["Gid"][0]),
+        "groups": [int(group) for group in status["Groups"]],
+        "log": log,
+        "limits": limits,
+    }
+
+
+def _program(pid: int) -> str:
+    """As it was named, since a virtual environment's python is a link out of it."""
+    name = discovery.argv_of(pid)[0]
+    if "/" in name:
+        return os.path.join(os.readlink(f"/proc/{pid}/cwd"), name)
+    return shutil.which(name, path=discovery.environment_of(pid).get("PATH")) or os.readlink(f"/proc/{pid}/exe")
+
+
+def _keeper(pid: int) -> str | None:
+    table = processes.table()
+    parent = table[pid][0]
+    # It may be behind a script.
+    for one in (parent, table.get(parent, (0, ""))[0]):
+        if one in table and _KEEPERS.match(table[one][1]):
+            return table[one][1]
+        if one not in table or not table[one][1].endswith("sh"):
+            break
+    return None

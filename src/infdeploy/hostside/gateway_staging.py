@@ -1,0 +1,67 @@
+"""All that a gateway needs and that can be done while the one before it still serves."""
+
+from __future__ import annotations
+
+import os
+import shutil
+
+from . import commands, disk, haproxy, processes, staging
+from .calls import Call, HostError, Json, exclusively
+from .gateway import gateway_of
+from .store import Store
+
+_NO_SUCH_FLAG = "--only-checking"
+
+
+def stage_gateway(
+    call: Call, store: Store, release: Json, keys: list[str], pem: str | None, supervisor: Json | None
+) -> Json:
+    """Has this host's own HAProxy judge the configuration, while the one before it still serves."""
+    if release.get("feeds"):
+        return {}
+    if release.get("router"):
+        _stage_router(call, store, release["name"], release["router"])
+    if not processes.can_bind(release["bind"]):
+        fix = "set `gateway.bind` to one of the host's addresses, or to 0.0.0.0"
+        raise HostError("bad-bind", f"{release['bind']} is not an address of this host", fix)
+    gateway = gateway_of(store, {"name": release["name"], "release": release, "keys": keys, "pem": pem, "members": {}})
+    staging.ensure_supervisor(store, supervisor)
+    trial = f"{store.root}/.trial-{release['name']}"
+    program = [release["program"], "-c", "-f", haproxy.CONFIG]
+    argv = ["sh", "-c", 'cd "$0" && exec "$@"', trial, *program]
+    if release["image"]:
+        from . import docker
+
+        docker.ensure_image(call, release["image"], None)
+        options = ["--rm", "--network=none", "--user=0:0", f"--volume={trial}:/trial", "--workdir=/trial"]
+        argv = ["docker", "run", *options, f"--entrypoint={program[0]}", release["image"], *program[1:]]
+    try:
+        disk.make_folder(trial, 0o700)
+        for path, file in gateway.private_files(trial).items():
+            disk.write(path, file)
+        status, output = commands.run(argv, 120)
+    finally:
+        shutil.rmtree(trial, ignore_errors=True)
+    if status:
+        fix = "it has to be version 2.6 or newer, built with OpenSSL; its output says more"
+        raise HostError("gateway-refused", "HAProxy refuses the configuration", fix, [*map(gateway.redactor(), output)])
+    return {}
+
+
+def _stage_router(call: Call, store: Store, name: str, router: Json) -> None:
+    running = store.gateway(name).get("release", {}).get("router") or {}
+    for key in ("port", "metrics_port"):
+        found = processes.listeners_on("127.0.0.1", router[key])
+        if found and router[key] not in (running.get("port"), running.get("metrics_port")):
+            message = f"the router needs port {router[key]}, which {processes.describe_holders(found)[found[0]]} holds"
+            raise HostError("port-taken", message, f"stop it, or set the gateway's `router.{key}`")
+    if router["install"]:
+        from . import environments
+
+        with exclusively(router["environment"]):
+            environments.ensure(call, router["environment"], router["install"], os.environ)
+    # With the mistake in its arguments that we add, it parses them all and starts nothing.
+    _, said = commands.run([*router["command"], _NO_SUCH_FLAG], 120)
+    if not said or not said[-1].endswith(f"unrecognized arguments: {_NO_SUCH_FLAG}"):
+        fix = "correct the gateway's `router`; sglang-router has to be version 0.3 or newer"
+        raise HostError("gateway-refused", "SGLang's router refuses its arguments", fix, said[-1:])

@@ -1,0 +1,48 @@
+"""A rank whose processes rank 0 starts over SSH. Its file holds the GPUs for them."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from .. import network, processes
+from .base import Runner, Status
+
+_LEAVING_TIMEOUT = 120
+
+
+class Claim(Runner):
+    """Workers rename themselves, so they are known by their connection to rank 0."""
+
+    def status(self) -> Status:
+        is_claimed = os.path.exists(self.layout.claim(self.name))
+        return Status(running=is_claimed and bool(self._connections()), starts_at_boot=is_claimed)
+
+    def start(self) -> None:
+        """Rank 0 does that."""
+
+    def stop(self) -> None:
+        """Workers end with rank 0, which is being stopped meanwhile."""
+        deadline = time.monotonic() + _LEAVING_TIMEOUT
+        while self._connections() and time.monotonic() < deadline:
+            time.sleep(0.1)
+
+    def forget(self) -> None:
+        """Its file was all."""
+
+    def log_command(self, lines: int, since: float, follow: bool = False) -> list[str]:
+        """Workers write to the log of rank 0."""
+        return ["sleep", "3600" if follow else "0"]
+
+    def pids(self, status: Status) -> list[int]:
+        held = processes.sockets_of(processes.table())
+        return [held[one] for one in self._connections() if one in held]
+
+    def owns_port(self, status: Status) -> bool:
+        return False
+
+    def _connections(self) -> list[str]:
+        return network.connections_to(self.release["group"]["head"], self.release["group"]["port"])
+
+
+RUNNER = Claim

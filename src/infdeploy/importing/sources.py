@@ -1,0 +1,66 @@
+"""The file that is being imported, and the files that it names."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Mapping
+from pathlib import Path
+
+from infdeploy.documents.reading import read_text
+from infdeploy.findings import BadInput, Origin, bad_input
+from infdeploy.formats.placeholders import HOME_MARK
+from infdeploy.importing.launch import Launch
+
+_MOST_STEPS = 10_000
+# This machine's own say nothing of the host's.
+_PROFILES = (".bashrc", ".bash_profile", ".profile", ".zshrc", "profile", "environment", "conda.sh", "os-release")
+
+
+class Sources:
+    def __init__(self, file: Path | None, given: Mapping[str, str]) -> None:
+        self.file, self.folder = file, Path(os.path.abspath(file.parent if file else Path()))
+        # Variables from the command line. The environment of whoever imports is never read.
+        self.given = given
+        # Both are for a second reading, when the first found no server: other branches, and unknown programs.
+        self.explores = self.takes_any_program = False
+        self._steps = 0
+
+    def count_step(self) -> None:
+        self._steps += 1
+        if self._steps > _MOST_STEPS:
+            raise self.too_involved()
+
+    def too_involved(self) -> BadInput:
+        fix = "paste the server's command alone, or import the running server with -i"
+        return bad_input("too-involved", "this loops or nests too deeply to follow", fix, Origin(self.file))
+
+    def find(self, path: str, around: Launch) -> Path | None:
+        """Where it is named; or, for a file that was copied from its host, in a copy of the tree or beside it."""
+        path = around.absolute(path)
+        if around.container:
+            mounts = [mount for mount in around.container.mounts if mount.holds(path)]
+            if not mounts:
+                return None
+            mount = max(mounts, key=lambda one: len(one.target))
+            path = mount.source + path[len(mount.target.rstrip("/")) :]
+        name = posixpath.basename(path)
+        if name in _PROFILES or around.host:
+            return None
+        places = [Path(path.replace(HOME_MARK, str(Path.home())))]
+        places += [folder / path.lstrip("/") for folder in (self.folder, *self.folder.parents) if path.startswith("/")]
+        return next(filter(os.path.isfile, [*places, self.folder / name]), None)
+
+    def read(self, file: Path) -> str:
+        self.count_step()
+        return read_text(file)
+
+    def script_at(self, path: str, around: Launch) -> tuple[Path, str] | None:
+        file = self.find(path, around)
+        try:
+            text = self.read(file) if file else ""
+        except BadInput:
+            return None
+        first = text.partition("\n")[0].split()
+        is_shell = path.endswith(".sh") or (text.startswith("#!") and any(word.endswith("sh") for word in first))
+        return (file, text) if file and is_shell else None

@@ -1,0 +1,106 @@
+"""`drift`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from infdeploy.findings import BadInput, Findings
+from infdeploy.operations import converge
+from infdeploy.operations.pinning import choose_pins
+from infdeploy.operations.reports import OnEvent, ignore
+from infdeploy.operations.session import Session
+from infdeploy.operations.status_reports import DriftReport
+from infdeploy.operations.upstream import Upstream
+from infdeploy.planning import drift as differences
+from infdeploy.planning.fleet_status import Drift, HostStatus, Placed
+from infdeploy.planning.host_health import list_gpus
+from infdeploy.planning.plan import Step
+from infdeploy.planning.role_files import RoleFiles
+from infdeploy.project.fleet import Fleet
+from infdeploy.project.model import Host, Project
+
+# The planner's words for what has a row here, or matters only to a rollout.
+_SAID_OTHERWISE = ("wrong-gpus", "gpu-problem", "no-room", "orphan", "drop-in", "downtime", "reload-risk")
+
+
+def drift(fleet: Fleet, *, refresh: bool = False, on_event: OnEvent = ignore) -> DriftReport:
+    """Compares the files, the recorded releases and what runs. Changes nothing, takes no lock, needs no secret.
+
+    With `refresh`, it also asks whether tags and model revisions have moved upstream.
+    """
+    findings = Findings()
+    project, roles = _load(fleet, findings)
+    secrets = converge.read_secrets(project, findings, required=False)
+    with Session(fleet, project, Findings(), on_event, "drift") as session:
+        session.inspect(converge.hosts_to_observe(project), "audit", lambda _: {})
+        upstream = Upstream(session, secrets)
+        steps, _ = converge.plan_steps(session, roles, secrets, upstream, refresh=False)
+        # What would stop an `up` is worth a word, and is no failure of this command.
+        findings.extend(replace(one, severity="warning") for one in session.findings if one.code not in _SAID_OTHERWISE)
+        for name in [name for name in session.failures if project.hosts[name].is_unnamed]:
+            failure = session.failures.pop(name)
+            findings.warn(
+                "not-checked", f"{name}, which no service names: {failure.message}", "leave it out with --limit"
+            )
+        findings.extend(session.faults())
+        prints = converge.fingerprints(session, secrets)
+        rows = [
+            row for step in steps for row in differences.of_replica(step, project, session.facts[step.host], prints)
+        ]
+        rows += _of_the_rest(session)
+        rows += _moved_upstream(session, upstream, findings) if refresh else ()
+    drifted = {row.host for row in rows}
+    hosts = [_host(session, host, host.name in drifted) for host in project.hosts.values() if project.concerns(host)]
+    return DriftReport(tuple(findings), project.source, tuple(hosts), drift=tuple(rows), replicas=_placed(steps, rows))
+
+
+def _load(fleet: Fleet, findings: Findings) -> tuple[Project, RoleFiles]:
+    """With the hosts that no service names, where one may have been left behind, if their variables allow."""
+    with contextlib.suppress(BadInput):
+        found = Findings()
+        project, roles = converge.load(fleet, found, prune=True)
+        if set(fleet.services) <= set(project.service_names):
+            findings.extend(found)
+            return replace(project, prune=False), roles
+    return converge.load(fleet, findings)
+
+
+def _of_the_rest(session: Session) -> Iterator[Drift]:
+    project, facts = session.project, session.facts
+    if any(finding.code == "no-room" for finding in session.findings):
+        yield from differences.of_unplaced(project, facts)
+    for step in session.gateways:
+        yield from differences.of_gateway(step, project, facts)
+    for host in project.hosts.values():
+        if host.name in session.extras and project.concerns(host):
+            yield from differences.of_host(host, facts[host.name], project, session.extras[host.name])
+
+
+def _moved_upstream(session: Session, upstream: Upstream, findings: Findings) -> Iterator[Drift]:
+    """An upstream that cannot be asked is an error, as a clean report would say that nothing has moved."""
+    kept = {name: facts.pins for name, facts in session.facts.items()}
+    session.findings = findings
+    choose_pins(session, upstream, refresh=True)
+    for host, by_service in kept.items():
+        for service, pins in by_service.items():
+            yield from differences.of_pins(host, service, pins, session.facts[host].pins[service])
+
+
+def _host(session: Session, host: Host, has_drifted: bool) -> HostStatus:
+    facts = session.facts.get(host.name)
+    state = "drifted" if has_drifted else "maintenance" if host.in_maintenance else "clean" if facts else "unreachable"
+    return HostStatus(host.name, state, driver=facts.driver_version if facts else None, gpus=list_gpus(host, facts))
+
+
+def _placed(steps: Sequence[Step], rows: Sequence[Drift]) -> tuple[Placed, ...]:
+    drifted = {(row.host, row.name or row.service) for row in rows}
+    return tuple(
+        Placed(
+            *(step.service, step.host, step.slot, step.name),
+            "clean" if drifted.isdisjoint({(step.host, step.name), (step.host, step.service)}) else "drifted",
+            tuple(release.gpus) if (release := step.old_release or step.release) else (),
+        )
+        for step in steps
+    )

@@ -1,0 +1,80 @@
+"""`health`, and healing what it finds broken."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from infdeploy.findings import Finding, Findings
+from infdeploy.operations import lifecycle
+from infdeploy.operations.checkup import Checkup
+from infdeploy.operations.reports import OnEvent, ignore
+from infdeploy.operations.session import Session
+from infdeploy.operations.status_reports import HealthReport
+from infdeploy.planning.fleet_status import ReplicaHealth
+from infdeploy.project.fleet import Fleet
+
+# What a restart can cure. The rest need `up`, or a person.
+_CURABLE = ("hung", "not-answering", "failing", "crashed", "crash-loop", "stopped", "wrong-model")
+
+
+def health(
+    fleet: Fleet, *, heal: bool = False, timeout: float | None = None, on_event: OnEvent = ignore
+) -> HealthReport:
+    """Whether each replica can generate right now, and if not, why. Takes no lock and needs no secret.
+
+    `timeout` replaces each service's `readiness.request_timeout`. With `heal`, replicas that are down are restarted,
+    and the report is of the fleet after that.
+    """
+    with lifecycle.open_session(fleet, "health", on_event) as seen:
+        report = Checkup(seen, timeout).run()
+    notes = Findings()
+    broken = [one for one in report.replicas if heal and _is_curable(one, seen, notes)]
+    healed = _restart(seen, broken, notes) if broken else set()
+    if broken:
+        report = health(fleet, timeout=timeout, on_event=on_event)
+    replicas = tuple(replace(one, healed=(one.host, one.name) in healed) for one in report.replicas)
+    return replace(report, findings=(*notes, *report.findings), replicas=replicas)
+
+
+def _is_curable(replica: ReplicaHealth, seen: Session, notes: Findings) -> bool:
+    if replica.state != "down" or not any(trouble.condition in _CURABLE for trouble in replica.troubles):
+        return False
+    has_lost_gpu = any(trouble.condition == "gpu-lost" for trouble in replica.troubles)
+    unfit = [host for host in replica.nodes or [replica.host] if host in seen.facts and seen.facts[host].gpu_problem]
+    if replica.gpus and (has_lost_gpu or unfit):
+        host = next(iter(unfit), replica.host)
+        message = f"{host}: {replica.name} is not restarted, as nothing can start on that host's GPUs"
+        notes.warn("not-healed", message, "repair the host first")
+        return False
+    return True
+
+
+def _restart(seen: Session, broken: list[ReplicaHealth], notes: Findings) -> set[tuple[str, str]]:
+    """Only the hosts concerned are locked, and one that is dead does not keep the others from being healed."""
+    fleet, project = replace(seen.fleet, skip_unreachable=True), seen.project
+    narrowed = replace(
+        project,
+        selected_hosts=project.selected_hosts & {host for one in broken for host in (one.host, *one.nodes)},
+        selected_services=frozenset(one.service for one in broken),
+    )
+    with Session(fleet, narrowed, Findings(), seen.on_event, "heal") as session:
+        reasons = {(one.host, one.name): _condition(one) for one in broken}
+        done = lifecycle.revive(session, reasons, lambda host, name: _is_unchanged(seen, session, host, name))
+    notes.extend(one for one in done.findings if _is_news(one))
+    return {(one.host, one.name) for one in done.replicas or () if one.result == "done"}
+
+
+def _condition(replica: ReplicaHealth) -> str:
+    return next(trouble.condition for trouble in reversed(replica.troubles) if trouble.condition in _CURABLE)
+
+
+def _is_unchanged(before: Session, now: Session, host: str, name: str) -> bool:
+    """Another run, or the runtime, may have started it anew since it was judged."""
+    replica = next(one for one in now.facts[host].replicas if one.name == name)
+    judged = before.extras[host]["replicas"][name]["incarnation"]
+    return not replica.unfinished and (not replica.running or replica.incarnation == judged)
+
+
+def _is_news(finding: Finding) -> bool:
+    """The pass that follows reports unreachable hosts itself."""
+    return finding.code not in ("unreachable", "orphan", "nothing-deployed")

@@ -1,0 +1,137 @@
+"""A gateway's SGLang router, and the pairing of a prefill with a decode service behind it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from infdeploy.documents.tree import Table
+from infdeploy.findings import Findings, did_you_mean
+from infdeploy.formats.template import flag_key
+from infdeploy.hostside.likely_secrets import is_secret_name, looks_secret
+from infdeploy.project.model import Gateway, Router, Service
+
+_ADMIN_ROUTES = ("/workers", "/flush_cache", "/wasm", "/ha/", "/v1/tokenizers")
+# What infdeploy sets, and what would put a key on the command line.
+_OWN_FLAGS = (
+    *("host", "port", "prometheus-host", "prometheus-port", "worker-urls", "pd-disaggregation", "prefill", "decode"),
+    *("mini-lb", "service-discovery", "api-key", "control-plane-api-keys"),
+    *("dp-aware", "enable-igw", "tls-cert-path", "tls-key-path"),
+)
+# 8998 for port 8000, which is SGLang's own default.
+_BOOTSTRAP_OFFSET = 998
+
+
+def read_router(keys: Table, service: Service, findings: Findings) -> Router | None:
+    def refuse(table: Table, key: str, message: str, fix: str) -> None:
+        findings.error("conflicting-keys", message, fix, table.origin_of(key))
+
+    if keys.get("type") != "sglang":
+        for key in keys.keys() & {"prefill", "router"}:
+            refuse(keys, key, f"`{key}` is for SGLang's router", "add `type: sglang`")
+        return None
+    given, port = keys.get("router", Table(keys.origin)), keys.get("port", 8080)
+    args = {flag_key(flag): value for flag, value in given.get("args", {}).items()}
+    for flag in args.keys() & set(_OWN_FLAGS):
+        refuse(given, "args", f"the router's {flag} is infdeploy's to set", "remove it")
+    for flag in (flag for flag, value in args.items() if is_secret_name(flag) or looks_secret(str(value))):
+        refuse(
+            given, "args", f"the router's {flag} holds a secret, which every user of the host could read", "remove it"
+        )
+    if service.engine.command and not service.engine.disaggregation:
+        message = f"the router drops those fields of a request that {service.engine.title} has and SGLang lacks"
+        findings.warn(
+            "router-rewrites", message, "use `type: haproxy` if clients send such fields", keys.origin_of("type")
+        )
+    if "executable" in given and "install" in given:
+        refuse(given, "executable", "`install` and `executable` both say what runs", "keep one of them")
+    for path in keys.get("paths", ()):
+        start = path.rstrip("*")
+        if opened := [
+            one for one in _ADMIN_ROUTES if start.startswith(one) or (start != path and one.startswith(start))
+        ]:
+            refuse(keys, "paths", f"{path} would open the router's {opened[0]} to clients", "list narrower paths")
+    if "--grpc-mode" in service.command.words:
+        message = (
+            "with grpc-mode a replica serves no HTTP, so it could be neither checked nor drained before clients meet it"
+        )
+        findings.error("unsupported", message, "remove grpc-mode", service.origin_of("args"))
+    return Router(
+        executable=given.get("executable"),
+        install=given.get("install"),
+        args=args,
+        port=given.get("port", _beside(port, 10000)),
+        metrics_port=given.get("metrics_port", _beside(port, 20000)),
+        health_endpoint=service.probe.health_endpoint,
+        prefill=keys.get("prefill"),
+    )
+
+
+def _beside(port: int, distance: int) -> int:
+    """Below 32768, where the kernel starts to pick ports for outgoing connections."""
+    return (port + distance - 1024) % (32768 - 1024) + 1024
+
+
+def can_pair(name: str, gateway: Gateway, services: Mapping[str, Sequence[Service]], findings: Findings) -> bool:
+    """Whether the service `name` can be the prefill of this gateway's."""
+    errors_before = findings.errors_reported
+
+    def refuse(message: str, fix: str) -> None:
+        findings.error("bad-pair", message, fix, gateway.origin)
+
+    if name not in services or name == gateway.service:
+        refuse(
+            f'there is no other service "{name}" to prefill', did_you_mean(name, services.keys() - {gateway.service})
+        )
+        return False
+    decode = services[gateway.service][0]
+    for side, service in (*(("prefill", one) for one in services[name]), ("decode", decode)):
+        words, flags = service.command.words, service.engine.disaggregation
+        if not flags:
+            refuse(f"{service.name} runs {service.engine.title}, which has no {side} mode here", "use SGLang for both")
+        elif (mode := _value(words, flags["mode_flag"])) not in (None, side):
+            refuse(f"{service.name} is to {side}, and its {flags['mode_flag']} is {mode}", "remove that flag")
+        if side == "prefill" and service.probe.has_gateway:
+            refuse(f"{name} is behind another gateway", "a prefill service has none of its own, and one decode service")
+        if service.api_keys not in ((), decode.api_keys):
+            refuse(f"{name} and {decode.name} get the same request, and so one key", f"remove `api_key` from {name}")
+        for what, value in _shared(service).items() if flags else ():
+            if value != (other := _shared(decode).get(what)):
+                refuse(
+                    f"{what} is {value or 'unset'} for {name}, and {other or 'unset'} for {decode.name}",
+                    "give both the same",
+                )
+        if service.probe.max_slowdown is not None:
+            refuse(f"{service.name} cannot generate alone, so `max_slowdown` has nothing to time", "remove it")
+        if "--grpc-mode" in words:
+            refuse(f"with grpc-mode {service.name} serves no HTTP, so it could not be checked", "remove grpc-mode")
+    return findings.errors_reported == errors_before
+
+
+def as_side(service: Service, side: str, decode: Service) -> Service:
+    """Neither side generates alone, so on its host only its health route is asked. The rest goes through a router."""
+    checks = service.probe.checks if side == "decode" else (*decode.probe.checks, *service.probe.checks)
+    pairing: dict[str, object] = {"side": side, "probe": replace(decode.probe, checks=checks).to_json()}
+    pairing["shared"] = _shared(service)
+    if side == "prefill":
+        given = _value(service.command.words, service.engine.disaggregation["bootstrap_port_flag"])
+        pairing["bootstrap_port"] = int(given) if given and given.isdigit() else service.port + _BOOTSTRAP_OFFSET
+    probe = replace(service.probe, task="none", checks=(), has_gateway=True, pairing=pairing)
+    return replace(service, probe=probe, api_key=decode.api_key, api_keys=decode.api_keys)
+
+
+def warn_if_unpaired(service: Service, findings: Findings) -> None:
+    flag = service.engine.disaggregation.get("mode_flag")
+    if flag and not service.probe.pairing and _value(service.command.words, flag) in ("prefill", "decode"):
+        message = f"with {flag}, {service.name} cannot answer a request alone"
+        fix = "give the decode service `gateway: {type: sglang, prefill: NAME}`"
+        findings.warn("unpaired", message, fix, service.origin_of("args"))
+
+
+def _shared(service: Service) -> dict[str, str | None]:
+    flags = service.engine.disaggregation.get("shared_flags", ())
+    return {"the model": service.probe.model, **{flag: _value(service.command.words, flag) for flag in flags}}
+
+
+def _value(words: Sequence[str], flag: str) -> str | None:
+    return words[words.index(f"--{flag}") + 1] if f"--{flag}" in words[:-1] else None

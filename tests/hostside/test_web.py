@@ -1,0 +1,57 @@
+import socket
+import threading
+
+import pytest
+
+from infdeploy.hostside import web
+
+
+def exchange(answer, closes=True):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        done = threading.Event()
+
+        def serve():
+            with server.accept()[0] as connection:
+                connection.recv(65536)
+                connection.sendall(answer)
+                closes or done.wait(30)
+
+        threading.Thread(target=serve, daemon=True).start()
+        try:
+            return web.exchange(server.getsockname(), "/", 30 if closes or answer else 0.1)
+        finally:
+            done.set()
+
+
+@pytest.mark.parametrize(
+    ("answer", "closes"),
+    [
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello", False),
+        (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: Chunked\r\n\r\n2;x=y\r\nhe\r\n3\r\nllo\r\n0\r\n\r\n", False),
+        (b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.0 200\nserver: old\n\nhello", True),
+    ],
+)
+def test_each_way_to_end_a_body(answer, closes):
+    assert exchange(answer, closes) == (200, "hello")
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        b"",
+        b"SSH-2.0-OpenSSH\r\n",
+        b"HTTP/1.1 OK\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhello",
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n",
+    ],
+)
+def test_what_is_no_whole_answer_is_an_error(answer):
+    with pytest.raises(ConnectionError):
+        exchange(answer)
+
+
+def test_silence_times_out_and_text_cannot_add_a_header():
+    with pytest.raises(TimeoutError):
+        exchange(b"", closes=False)
+    with pytest.raises(ConnectionError, match="cannot carry"):
+        web.exchange(("127.0.0.1", 9), "/", 1, headers={"Authorization": "a\r\nX: b"})
