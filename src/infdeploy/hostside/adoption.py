@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import resource
 import shutil
 import time
 
 from . import discovery, disk, processes
 from .calls import Call, HostError, Json
+from .keepers import keeper_of
 from .layout import API_KEY
 from .probe import NotYet, Server
 from .runtimes.by_hand import record_path
@@ -18,8 +18,6 @@ from .secrets import Secrets
 from .store import IDENTITY, Store
 
 RUNTIME = "by_hand"
-# These start a child again that has ended, and infdeploy cannot ask them not to.
-_KEEPERS = re.compile(r"supervisord|PM2|runsv|s6-supervise|llama-swap|circusd|slurmstepd")
 _HEALTH_ROUTES = ("/health", "/v1/models", "/")
 
 
@@ -37,7 +35,7 @@ def obstacle(entry: Json) -> str | None:
             return "its unit is transient, and would be gone once it is stopped"
     elif container:
         return None if container["tool"] == "docker" else "its container is not Docker's"
-    elif keeper := _keeper(pid):
+    elif keeper := keeper_of(pid):
         return f"{keeper} would start it again"
     elif not os.access(_program(pid), os.X_OK) or not os.path.isdir(os.readlink(f"/proc/{pid}/cwd")):
         return "its program or its working folder is gone, so it could not be started again"
@@ -152,15 +150,3 @@ def _program(pid: int) -> str:
     if "/" in name:
         return os.path.join(os.readlink(f"/proc/{pid}/cwd"), name)
     return shutil.which(name, path=discovery.environment_of(pid).get("PATH")) or os.readlink(f"/proc/{pid}/exe")
-
-
-def _keeper(pid: int) -> str | None:
-    table = processes.table()
-    parent = table[pid][0]
-    # It may be behind a script.
-    for one in (parent, table.get(parent, (0, ""))[0]):
-        if one in table and _KEEPERS.match(table[one][1]):
-            return table[one][1]
-        if one not in table or not table[one][1].endswith("sh"):
-            break
-    return None
