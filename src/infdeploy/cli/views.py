@@ -15,10 +15,10 @@ from infdeploy.cli.terminal import Part, write
 from infdeploy.findings import Finding
 from infdeploy.host_names import fold
 from infdeploy.operations.reports import Gateway, LogLine, Replica, Report
+from infdeploy.reporting import DIFF_STYLES
 
 _PLANNED = {"create": ("+", "green"), "update": ("~", "yellow"), "remove": ("-", "red"), "none": ("=", "dim")}
 _DONE = {"create": "created", "update": "updated", "remove": "removed", "none": "unchanged"}
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def nothing(_: Report) -> None:
@@ -179,4 +179,4 @@ def _diff(replica: Replica | Gateway) -> None:
         write()
         write((f"  {replica.host} {replica.name}:", "dim"))
     for line in replica.diff.split("\n")[:-1]:
-        write("  ", (line, _DIFF_STYLES.get(line[:1], "")))
+        write("  ", (line, DIFF_STYLES.get(line[:1], "")))

@@ -21,8 +21,7 @@ START_TIMEOUT = 60
 
 
 def url_of(member: Json) -> str:
-    address = member["address"]
-    return f"http://{f'[{address}]' if ':' in address else address}:{member['port']}"
+    return "http://" + web.authority(member["address"], member["port"])
 
 
 def workers_file(members: list[Json]) -> str:

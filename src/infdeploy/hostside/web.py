@@ -29,6 +29,10 @@ class Reply(NamedTuple):
             return None
 
 
+def authority(address: str, port: int) -> str:
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+
+
 def exchange(
     server: tuple[str, int] | str,
     path: str,
@@ -78,7 +82,7 @@ def lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 def _request(server: tuple[str, int] | str, path: str, body: bytes | None, headers: Mapping[str, str]) -> bytes:
     name, port = ("localhost", 80) if isinstance(server, str) else server
-    fields = {"Host": f"[{name}]:{port}" if ":" in name else f"{name}:{port}", "Connection": "close", **headers}
+    fields = {"Host": authority(name, port), "Connection": "close", **headers}
     if body is not None:
         fields["Content-Length"] = str(len(body))
     if re.search(r"[^!-~]", path) or re.search(r"[^\t -~]", "".join(fields.values())):

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from infdeploy.hostside.layout import Layout
 from infdeploy.hostside.probe import ROUTES, request_body
+from infdeploy.hostside.web import authority
 from infdeploy.operations.reports import Gateway, Replica, Report, Result
 from infdeploy.operations.rollout import Rollout, Turn
 from infdeploy.operations.session import Session
@@ -115,7 +116,7 @@ def _reach(session: Session, host: str, scheme: str, listen: str, port: int) -> 
     address = session.address_of(host) if bind.is_unspecified else str(bind)
     is_behind_ssh = target and (bind.is_loopback or target.jump or target.proxy_command)
     ssh = ["ssh", *target.ssh_arguments] if target and is_behind_ssh else []
-    return f"{scheme}://{f'[{address}]' if ':' in address else address}:{port}", ssh
+    return f"{scheme}://{authority(address, port)}", ssh
 
 
 def _curl(endpoint: str, service: Service, model: str, ssh: list[str]) -> str:

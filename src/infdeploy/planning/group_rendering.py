@@ -17,6 +17,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from infdeploy.formats.ninfer_nodes import ordered_nodes, ranks_on
+from infdeploy.hostside.web import authority
 from infdeploy.planning.facts import HostFacts
 from infdeploy.planning.release import Release
 from infdeploy.planning.seating import Seat
@@ -114,7 +115,7 @@ class Rank:
             "ADDRESS": self._addresses[self.number],
             "HEAD": head,
             "HEAD_PORT": self.port,
-            "RENDEZVOUS": f"[{head}]:{self.port}" if ":" in head else f"{head}:{self.port}",
+            "RENDEZVOUS": authority(head, self.port),
         }
         return re.sub(r"\$\{(\w+)\}", lambda found: str(values.get(found[1], found[0])), text)
 

@@ -11,6 +11,7 @@ from typing import Any
 from infdeploy.engines.roles import LAUNCHER
 from infdeploy.formats.placeholders import fill_address, fill_folders
 from infdeploy.hostside.layout import SERVICE_ACCOUNT, Layout
+from infdeploy.hostside.web import authority
 from infdeploy.planning.engine_config import render_config
 from infdeploy.planning.facts import DOCKER, NVIDIA_MODPROBE, HostFacts, program_query
 from infdeploy.planning.group_rendering import Rank
@@ -225,15 +226,15 @@ def _container(
     if user and not user[0].isdigit():
         user = "0:0" if user == "root" else ":".join(map(str, facts.accounts.get(user) or ()))
     cdi = facts.docker.gpu_access == "cdi"
-    address = f"[{release.bind}]" if ":" in release.bind else release.bind
     has_peers = bool(release.group or service.probe.pairing)
     is_everywhere = not has_peers or release.bind in ("0.0.0.0", "::")
-    health = f"http://{'127.0.0.1' if is_everywhere else address}:{release.port}{service.probe.health_endpoint}"
+    own_address = "127.0.0.1" if is_everywhere else release.bind
+    health = f"http://{authority(own_address, release.port)}{service.probe.health_endpoint}"
     container = Container(
         docker=facts.programs.get(DOCKER) or "docker",
         image=release.image or "",
         user=user,
-        publish=f"{address}:{release.port}:{release.port}",
+        publish=f"{authority(release.bind, release.port)}:{release.port}",
         volumes=[*volumes, *service.volumes],
         cdi=cdi,
         gpu_ids=[f"nvidia.com/gpu={index}" if cdi else str(index) for index in release.gpus],

@@ -11,11 +11,11 @@ from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
+from infdeploy.reporting import DIFF_STYLES
 from infdeploy.reporting.outline import Outline, Table
 from infdeploy.safe_text import harmless
 
 _STATE_STYLES = {"healthy": "green", "down": "red", "unreachable": "red", "maintenance": "dim"}
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _INDENT, _NARROWEST = 2, 8
 
 
@@ -30,7 +30,7 @@ def _whole(outline: Outline, width: int) -> RenderableType:
     for table in outline.tables:
         parts += [_text(table.title, "bold"), *_table(table, width), ""]
     for caption, diff in outline.diffs:
-        lines = (_text(line, _DIFF_STYLES.get(line[:1], "")) for line in diff.split("\n")[:-1])
+        lines = (_text(line, DIFF_STYLES.get(line[:1], "")) for line in diff.split("\n")[:-1])
         parts += [_text(caption, "bold"), _indented(Group(*lines), _INDENT), ""]
     for finding in outline.findings:
         mark = _text(f"{finding.severity}: ", "red" if finding.severity == "error" else "yellow")
