@@ -89,17 +89,25 @@ class Project:
     def report(self, command, *arguments, **options):
         return self.run(command, "--json", *arguments, **options)
 
-    def start(self, command, *arguments):
-        argv = ["infdeploy", command, "-i", "prod.yml", *arguments]
+    def start(self, command, *arguments, env=None):
+        argv, env = ["infdeploy", command, "-i", "prod.yml", *arguments], {**self.env, **(env or {})}
         if self.lab:
-            return self.lab.popen(argv, cwd=self.folder, env=self.env)
+            return self.lab.popen(argv, cwd=self.folder, env=env)
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(argv, cwd=self.folder, env=operator_environment(self.env), text=True, **pipes)
+        return subprocess.Popen(argv, cwd=self.folder, env=operator_environment(env), text=True, **pipes)
 
 
 def local_service(name="chat", **keys):
     """The stand-in engine, on this machine."""
     return service(name, **{"template": custom(f"{sys.executable} {STANDIN}"), "port": free_port(), **keys})
+
+
+def self_signed(folder, address):
+    cert, key = folder / "cert.pem", folder / "key.pem"
+    subject = ["-subj", "/CN=lab", "-addext", f"subjectAltName=IP:{address}"]
+    openssl = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", cert, *subject]
+    subprocess.run(openssl, check=True, capture_output=True, timeout=60)
+    return cert, key
 
 
 def read_until(stream, wanted):

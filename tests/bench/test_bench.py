@@ -5,7 +5,7 @@ import infdeploy
 from infdeploy.benchmarking.figures import interval
 from tests.formats.support import card
 from tests.standins.metronome import metronome
-from tests.support import free_port, service
+from tests.support import free_port, self_signed, service
 
 QUICK = {"output_tokens": 8, "runs": 3, "max_concurrency": 1}
 
@@ -63,6 +63,15 @@ def test_a_key_is_sent_and_never_shown(monkeypatch):
             monkeypatch.setenv("KEY", key)
             report = infdeploy.bench(infdeploy.Endpoint(server.url, api_key_env="KEY"), **QUICK)
             assert report.ok is is_right and key not in str(report.to_json())
+
+
+def test_an_https_endpoint_gets_no_request_unless_its_certificate_is_trusted(tmp_path, monkeypatch):
+    cert, key = self_signed(tmp_path, "127.0.0.1")
+    with metronome(tok_s=1000, tls=(cert, key)) as server:
+        refused = infdeploy.bench(server.url, **QUICK)
+        assert not refused.ok and "certificate" in refused.findings[0].message and not server.prompts
+        monkeypatch.setenv("SSL_CERT_FILE", str(cert))
+        assert infdeploy.bench(server.url, **QUICK).single_stream.output_tokens == 8
 
 
 def test_a_failure_writes_no_card_and_bad_input_sends_no_request(offline):

@@ -1,7 +1,6 @@
 """The gateway, with the real HAProxy."""
 
 import json
-import subprocess
 
 import pytest
 
@@ -9,7 +8,7 @@ from tests.formats.support import card
 from tests.integration.support import engine_pids
 from tests.lab.commands import wait_until
 from tests.rollouts.support import PORT, losing_nothing, members, release, status, versions
-from tests.support import read_until, service
+from tests.support import read_until, self_signed, service
 
 CHAT = ("/v1/chat/completions", "-d", '{"messages": []}')
 # Text that HAProxy's configuration would otherwise take for its own.
@@ -100,10 +99,8 @@ def test_keys_are_checked_and_rotate_without_a_loss(project, lab, hosts):
 
 
 def test_tls_and_a_certificate_that_is_none(project, lab, hosts):
-    host, cert, key = hosts[0], project.folder / "cert.pem", project.folder / "key.pem"
-    subject = ["-subj", "/CN=lab", "-addext", f"subjectAltName=IP:{host.address}"]
-    openssl = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", cert, *subject]
-    subprocess.run(openssl, check=True, capture_output=True, timeout=60)
+    host = hosts[0]
+    cert, key = self_signed(project.folder, host.address)
     project.playbook(release(1, {"tls": {"cert": "../cert.pem", "key": "../key.pem"}}))
     assert project.report("up").column("endpoint") == [f"https://{host.address}:{PORT}"]
     assert not project.report("plan").json["gateways"][0]["reasons"]

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import ssl
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,12 +11,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class Metronome(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, tok_s, wait=0.0, slots=4, per_event=1, counts=True, cold=0.0, most=None, key=None):
+    def __init__(self, tok_s, wait=0.0, slots=4, per_event=1, counts=True, cold=0.0, most=None, key=None, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.tok_s, self.wait, self.per_event, self.counts, self.cold = tok_s, wait, per_event, counts, cold
         self.slots, self.admitted = threading.Semaphore(slots), threading.Semaphore(most or 1000)
         self.key, self.prompts = key, []
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        if tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*tls)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
 
 
 @contextlib.contextmanager
