@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from infdeploy.operations.status_reports import DriftReport as DriftReport
     from infdeploy.operations.status_reports import HealthReport as HealthReport
     from infdeploy.project.fleet import Fleet as Fleet
+    from infdeploy.ssh.links import Connections as Connections
 
 # Imported on first use, so that `infdeploy --help` loads none of them.
 _EXPORTS = {
@@ -66,6 +67,7 @@ _EXPORTS = {
     "operations.reports": ("Event", "LogLine", "Replica", "Report"),
     "operations.scaffold": ("init",),
     "project.fleet": ("Fleet",),
+    "ssh.links": ("Connections",),
 }
 
 if not TYPE_CHECKING:

@@ -5,6 +5,7 @@ import sys
 
 from tests.formats.support import load, template_for
 from tests.integration.support import ask, engine_pids, server
+from tests.lab.commands import wait_until
 from tests.rollouts.support import losing_nothing, members, release
 from tests.support import service
 
@@ -115,6 +116,44 @@ def test_two_ranks_live_as_one_replica(project, hosts):
 
     project.run("down", "--yes")
     assert not any(map(engine_pids, hosts))
+
+
+def test_a_rank_that_restarts_alone_is_noticed_with_no_request_to_tell(project, hosts):
+    pair = first, second = hosts[:2]
+    project.inventory(pair)
+    project.playbook({**vllm(1), "readiness": {"task": "none"}})
+    project.run("up")
+    project.run("health")
+
+    second.run("systemctl", "restart", "infdeploy-chat-0")
+    sick = project.report("health", status=1)
+    assert sick.column("state") == ["down", "down"]
+    assert "rank-restarted" in sick.codes
+    assert project.report("health", "--heal").column("healed") == [True, True]
+    assert serving_version(pair) == "1"
+
+    # As after a power cut: they come back one after the other, and meet.
+    second.run("systemctl", "stop", "infdeploy-chat-0")
+    first.run("systemctl", "restart", "infdeploy-chat-0")
+    second.run("systemctl", "start", "infdeploy-chat-0")
+    wait_until(
+        lambda: project.execute(["infdeploy", "health", "-i", "prod.yml"]).status == 0, "a healthy replica", interval=1
+    )
+    assert serving_version(pair) == "1"
+
+
+def test_force_sets_a_followers_drop_in_aside_and_restarts_both_ranks(project, hosts):
+    pair = first, second = hosts[:2]
+    project.inventory(pair)
+    project.playbook(vllm(1))
+    project.run("up")
+    before, drop_in = engine_pids(first), "/etc/systemd/system/infdeploy-chat-0.service.d/mine.conf"
+    second.write(drop_in, "[Service]\nNice=5\n")
+    assert drift(project) == [("gpu2", "override")]
+    assert project.report("up", "--force").column("result") == ["done", "done"]
+    assert engine_pids(first) != before and serving_version(pair) == "1"
+    assert "Nice=5" in second.run("grep", "-r", "Nice", "/var/lib/infdeploy/backups").stdout
+    project.run("drift")
 
 
 def test_containers_meet_on_the_hosts_network_with_its_infiniband(project, lab, hosts):

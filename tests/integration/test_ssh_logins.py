@@ -190,6 +190,29 @@ def test_a_bastion_with_a_second_factor_asks_once(fleet, lab, hosts):
     assert len((fleet.folder / "asked").read_text().splitlines()) == 1
 
 
+def test_watching_logs_in_once_and_again_after_a_cut(fleet, lab, hosts):
+    host, bastion = hosts[:2]
+    fleet.configure(f"IdentityFile {lab.ssh_key}")
+    fleet.run("up")
+    fleet.configure(f"IdentityFile {lab.ssh_key}\nHost gpu1\n  ProxyJump admin@gpu2")
+    before, env = logins(host), askpass(fleet, lab.admin_password)
+    with (
+        sshd_with(bastion, "KbdInteractiveAuthentication yes\nAuthenticationMethods publickey,keyboard-interactive"),
+        fleet.start("health", "--watch", "--interval", "0.1", env=env) as watching,
+    ):
+        try:
+            for _ in range(3):
+                read_until(watching.stdout, "Replicas: 1 healthy")
+            assert logins(host) == before + 1
+            host.run("kill", host.run("pgrep", "--oldest", "-f", "^sshd: deploy").stdout.strip())
+            wait_until(lambda: logins(host) == before + 2, "a new login")
+            host.run("systemctl", "stop", "infdeploy-chat-0")
+            read_until(watching.stdout, "Replicas: 1 down")
+        finally:
+            watching.terminate()
+    assert len((fleet.folder / "asked").read_text().splitlines()) == 1
+
+
 def test_what_paramiko_lacks_goes_through_ssh_itself(fleet, lab, hosts):
     login = f"IdentityFile {lab.ssh_key}\n"
     with sshd_with(hosts[0], "Ciphers chacha20-poly1305@openssh.com"):

@@ -74,11 +74,12 @@ def health(
             raise bad_input(
                 "usage", f"with {'--heal' if heal else '--json'}, --watch would {problem}", "use one of them"
             )
-        return infdeploy.health(fleet, heal=heal, timeout=timeout, on_event=on_event if heal else ignore)
+        progress = on_event if heal else ignore
+        return infdeploy.health(fleet, heal=heal, timeout=timeout, connections=connections, on_event=progress)
 
     writer = _Writer(output, form, file, html, clears_screen=watch)
-    status = writer.run(operation)
-    with contextlib.suppress(KeyboardInterrupt):
+    with contextlib.suppress(KeyboardInterrupt), infdeploy.Connections() as connections:
+        status = writer.run(operation)
         while watch and status not in (BAD_INPUT, INTERRUPTED):
             time.sleep(interval)
             status = writer.run(operation)

@@ -77,6 +77,7 @@ class _Examination:
         uptime = processes.age(status.pid) if status.running else None
         restarts = self._runner.restarts(status, self._settled_at)
         self._found.update(uptime_s=uptime, restarts=restarts, incarnation=status.incarnation)
+        self._found["settled_s"] = time.time() - self._settled_at
         if self._state["pending"]:
             fix = "wait for that run; if there is none, run `infdeploy up`"
             raise HostError("switching", "a switch is under way, or was cut short", fix)

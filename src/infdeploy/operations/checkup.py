@@ -18,7 +18,7 @@ from infdeploy.planning.facts import assume
 from infdeploy.planning.fleet_status import GatewayHealth, HostStatus, ReplicaHealth, Trouble
 from infdeploy.planning.gateway_facts import DeployedGateway
 from infdeploy.planning.gateway_rendering import gateway_name
-from infdeploy.planning.group_health import with_their_ranks
+from infdeploy.planning.group_health import with_restarted_ranks, with_their_ranks
 from infdeploy.planning.host_health import judge_host, list_gpus
 from infdeploy.planning.members import member_name
 from infdeploy.planning.placement import place
@@ -46,7 +46,8 @@ class Checkup:
         session.inspect(hosts_to_observe(session.project), "examine", self._asked)
         chosen = [host for host in session.project.hosts.values() if session.project.concerns(host) and not host.absent]
         hosts = {host.name: self._host(host) for host in chosen}
-        replicas = with_their_ranks(self._with_slowness(list(self._replicas(hosts)), hosts), session.facts)
+        replicas = self._with_slowness(list(self._replicas(hosts)), hosts)
+        replicas = with_their_ranks(with_restarted_ranks(replicas, session.facts, session.extras), session.facts)
         places = [(host, name) for host in chosen for name in self._selected(host, host.gateways)]
         gateways = in_parallel(lambda place: self._gateway(*place, replicas), places, session.fleet.forks)
         findings = (*session.findings, *_as_findings([*hosts.values(), *replicas, *gateways]))

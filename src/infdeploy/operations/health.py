@@ -12,26 +12,33 @@ from infdeploy.operations.session import Session
 from infdeploy.operations.status_reports import HealthReport
 from infdeploy.planning.fleet_status import ReplicaHealth
 from infdeploy.project.fleet import Fleet
+from infdeploy.ssh.links import Connections
 
 # What a restart can cure. The rest need `up`, or a person.
-_CURABLE = ("hung", "not-answering", "failing", "crashed", "crash-loop", "stopped", "wrong-model")
+_CURABLE = ("hung", "not-answering", "failing", "crashed", "crash-loop", "stopped", "wrong-model", "rank-restarted")
 
 
 def health(
-    fleet: Fleet, *, heal: bool = False, timeout: float | None = None, on_event: OnEvent = ignore
+    fleet: Fleet,
+    *,
+    heal: bool = False,
+    timeout: float | None = None,
+    connections: Connections | None = None,
+    on_event: OnEvent = ignore,
 ) -> HealthReport:
     """Whether each replica can generate right now, and if not, why. Takes no lock and needs no secret.
 
     `timeout` replaces each service's `readiness.request_timeout`. With `heal`, replicas that are down are restarted,
-    and the report is of the fleet after that.
+    and the report is of the fleet after that. Calls that are given the same `connections` log in once.
     """
     with lifecycle.open_session(fleet, "health", on_event) as seen:
+        seen.kept = connections
         report = Checkup(seen, timeout).run()
     notes = Findings()
     broken = [one for one in report.replicas if heal and _is_curable(one, seen, notes)]
     healed = _restart(seen, broken, notes) if broken else set()
     if broken:
-        report = health(fleet, timeout=timeout, on_event=on_event)
+        report = health(fleet, timeout=timeout, connections=connections, on_event=on_event)
     replicas = tuple(replace(one, healed=(one.host, one.name) in healed) for one in report.replicas)
     return replace(report, findings=(*notes, *report.findings), replicas=replicas)
 

@@ -34,6 +34,7 @@ from infdeploy.ssh.target import JumpHosts, Target, resolve
 
 if TYPE_CHECKING:
     from infdeploy.ssh.connecting import Connector
+    from infdeploy.ssh.links import Connections
 
 _RESOLVING_AT_ONCE = 16
 # Keeps runs that waited for the same host from colliding again.
@@ -60,6 +61,8 @@ class Session:
         # The gateways that take part in this run, once it is planned.
         self.gateways: Sequence[GatewayStep] = ()
         self.targets: dict[str, Target] = {}
+        # Where connections come from and go to, if they are to outlast this run.
+        self.kept: Connections | None = None
         self._channels: dict[str, Channel] = {}
         self._connector: Connector | None = None
         self._resolving, self._jump_hosts = threading.Semaphore(_RESOLVING_AT_ONCE), JumpHosts()
@@ -164,7 +167,7 @@ class Session:
             from infdeploy.ssh.connecting import Connector
 
             prompts = Prompts(lambda is_asking: self.on_event(Event("", "", ASKING if is_asking else ANSWERED)))
-            self._connector = Connector(self.fleet.accept_new_host_keys, prompts)
+            self._connector = Connector(self.fleet.accept_new_host_keys, prompts, self.kept)
             _allow_many_sockets()
         return in_parallel(lambda host: self._observe(host, lock), hosts, self.fleet.forks)
 

@@ -4,11 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from infdeploy.planning.facts import HostFacts
 from infdeploy.planning.fleet_status import ReplicaHealth, Trouble
 
 _FIXES = {"down": "restart all the ranks with `infdeploy health --heal`", "unreachable": "bring that host back"}
+
+
+def with_restarted_ranks(
+    replicas: Sequence[ReplicaHealth], facts: Mapping[str, HostFacts], extras: Mapping[str, Any]
+) -> list[ReplicaHealth]:
+    """A rank that started again alone waits for a meeting that is over, and rank 0's health route may not show it."""
+
+    def restarted(first: ReplicaHealth) -> Iterator[Trouble]:
+        found = extras[first.host]["replicas"][first.name]
+        release = next(one.release for one in facts[first.host].replicas if one.name == first.name)
+        # A token settles it, and a launcher's workers rejoin. If rank 0 has started again too, they met anew.
+        if first.ttft_ms is not None or (release and release.group and release.group["has_launcher"]):
+            return
+        if "problem" in found or found["uptime_s"] < found["settled_s"]:
+            return
+        for rank, host in enumerate(first.nodes[1:], 1):
+            other = extras.get(host, {}).get("replicas", {}).get(first.name, {})
+            if other.get("uptime_s") is not None and other["uptime_s"] < min(other["settled_s"], found["settled_s"]):
+                yield Trouble("rank-restarted", f"rank {rank} on {host} was started again alone", _FIXES["down"])
+
+    def judged(one: ReplicaHealth) -> ReplicaHealth:
+        troubles = tuple(restarted(one)) if one.rank == 0 else ()
+        return replace(one, state="down", troubles=(*one.troubles, *troubles)) if troubles else one
+
+    return [judged(one) for one in replicas]
 
 
 def with_their_ranks(replicas: Sequence[ReplicaHealth], facts: Mapping[str, HostFacts]) -> list[ReplicaHealth]:

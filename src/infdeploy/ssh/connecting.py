@@ -23,6 +23,7 @@ from infdeploy.ssh.authentication import Credentials
 from infdeploy.ssh.errors import HostFailure, NeedsOpenSsh
 from infdeploy.ssh.keys import CERTIFICATE
 from infdeploy.ssh.known_hosts import Entry, KnownHosts
+from infdeploy.ssh.links import Connections, Link, close_all, closed_after
 from infdeploy.ssh.openssh import OpenSshPipe
 from infdeploy.ssh.pipes import Pipe, SshPipe
 from infdeploy.ssh.prompts import Prompts
@@ -45,8 +46,8 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
 class Connector:
-    def __init__(self, accept_new_host_keys: bool, prompts: Prompts) -> None:
-        self._accepts_new_keys, self._prompts = accept_new_host_keys, prompts
+    def __init__(self, accept_new_host_keys: bool, prompts: Prompts, kept: Connections | None = None) -> None:
+        self._accepts_new_keys, self._prompts, self._kept = accept_new_host_keys, prompts, kept
         self._known_hosts = KnownHosts(accept_new_host_keys)
         self._jumps: dict[Target, fabric.Connection | HostFailure] = {}
         self._jump_locks: defaultdict[Target, threading.Lock] = defaultdict(threading.Lock)
@@ -54,7 +55,7 @@ class Connector:
             lambda: threading.Semaphore(_HANDSHAKES_PER_SERVER)
         )
         self._all_handshakes = threading.Semaphore(_HANDSHAKES_AT_ONCE)
-        self._opened = contextlib.ExitStack()
+        self._links: list[Link] = []
 
     def run(self, target: Target, password: Password, argv: Sequence[str]) -> Pipe:
         """Connects, and starts a program on the connection's one channel."""
@@ -65,34 +66,40 @@ class Connector:
             return OpenSshPipe(target, shlex.join(argv), self._accepts_new_keys)
 
     def close(self) -> None:
-        self._opened.close()
+        if self._kept:
+            self._kept.keep(self._links)
+        else:
+            close_all(self._links)
 
     def _open_channel(self, target: Target, password: Password, argv: Sequence[str]) -> paramiko.Channel:
         transport = self._connect(target, password).transport
-        # Paramiko would wait without end for a server that never confirms the command.
-        watchdog = threading.Timer(_CHANNEL_TIMEOUT, transport.close)
-        watchdog.daemon = True
-        watchdog.start()
         try:
-            channel: paramiko.Channel = transport.open_session()
-            channel.exec_command(shlex.join(argv))
+            with closed_after(_CHANNEL_TIMEOUT, transport):
+                channel: paramiko.Channel = transport.open_session()
+                channel.exec_command(shlex.join(argv))
         except (paramiko.SSHException, EOFError, OSError) as error:
             raise unreachable(target, f"it would not run a command: {error}") from None
-        finally:
-            watchdog.cancel()
         return channel
 
     def _connect(self, target: Target, password: Password, is_jump: bool = False) -> fabric.Connection:
-        jump, spent = self._way_to(target), 0.0
+        jump = self._way_to(target)
+        link = (self._kept and self._kept.take(target)) or self._log_in(target, password, jump, is_jump)
+        self._links.append(link)
+        return link.connection
+
+    def _log_in(self, target: Target, password: Password, jump: fabric.Connection | None, is_jump: bool) -> Link:
+        spent = 0.0
         server = (None if jump else target.proxy_template) or (target.hostname, target.port, target.jump)
         for attempt in range(_HANDSHAKE_ATTEMPTS):
             time.sleep(random.uniform(0.5, 1) * _FIRST_PAUSE * (2**attempt - 1))
-            with self._handshakes[server]:
-                stream = self._stream(target, jump)
+            with self._handshakes[server], contextlib.ExitStack() as parts:
+                stream = self._stream(target, jump, parts)
                 with self._all_handshakes:
                     began = time.monotonic()
                     try:
-                        return self._handshake(target, Credentials(target, password, self._prompts, is_jump), stream)
+                        credentials = Credentials(target, password, self._prompts, is_jump)
+                        connection = parts.enter_context(self._handshake(target, credentials, stream))
+                        return Link(target, connection, parts.pop_all())
                     except IncompatiblePeer as error:
                         raise NeedsOpenSsh("unreachable", str(error), "") from None
                     except (paramiko.SSHException, EOFError, OSError) as error:
@@ -131,17 +138,16 @@ class Connector:
             stream.close()
             raise
         connection.transport.set_keepalive(_KEEPALIVE_SECONDS)
-        self._opened.callback(connection.close)
         return connection
 
-    def _stream(self, target: Target, jump: fabric.Connection | None) -> Any:
+    def _stream(self, target: Target, jump: fabric.Connection | None, parts: contextlib.ExitStack) -> Any:
         address = (target.hostname, target.port)
         try:
             if jump:
                 timeout = target.connect_timeout
                 return jump.transport.open_channel("direct-tcpip", address, ("127.0.0.1", 0), timeout=timeout)
             if target.proxy_command:
-                return self._proxy(target.proxy_command)
+                return _proxy(target.proxy_command, parts)
             if family := _FAMILIES.get(target.address_family):
                 address = str(socket.getaddrinfo(*address, family)[0][4][0]), target.port
             stream = socket.create_connection(address, target.connect_timeout)
@@ -173,13 +179,14 @@ class Connector:
             raise found
         return found
 
-    def _proxy(self, command: str) -> socket.socket:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            process = subprocess.Popen(["sh", "-c", f"exec {command}"], stdin=theirs.fileno(), stdout=theirs.fileno())
-        self._opened.callback(process.wait, 10)
-        self._opened.callback(process.kill)
-        return ours
+
+def _proxy(command: str, parts: contextlib.ExitStack) -> socket.socket:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(["sh", "-c", f"exec {command}"], stdin=theirs.fileno(), stdout=theirs.fileno())
+    parts.callback(process.wait, 10)
+    parts.callback(process.kill)
+    return ours
 
 
 class _Transport(paramiko.Transport):
