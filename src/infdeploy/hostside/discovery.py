@@ -147,14 +147,14 @@ def _unit(table: _Table, pid: int) -> Json | None:
     with contextlib.suppress(HostError, LookupError, ValueError):
         main = int(show_unit(unit, "MainPID")["MainPID"])
     for one in (pid, *table.ancestors(pid)):
-        if one != pid and not _is_wrapper(table.argv.get(one) or [""]):
+        if one != pid and not is_wrapper(table.argv.get(one) or [""]):
             break
         if one == main:
             return unit
     return None
 
 
-def _is_wrapper(argv: Sequence[str]) -> bool:
+def is_wrapper(argv: Sequence[str]) -> bool:
     return bool(_WRAPPERS.fullmatch(os.path.basename(argv[len(argv) > 1 and is_python(argv[0])])))
 
 

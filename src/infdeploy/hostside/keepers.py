@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import shlex
 from typing import Iterator
 
 from . import discovery, processes
@@ -12,63 +13,73 @@ from .recognising import recognise
 
 _KEEPERS = re.compile(r"supervisord|PM2|runsv|s6-supervise|llama-swap|circusd|slurmstepd")
 _SHELL = re.compile(r"(ba|da|k|z)?sh")
-_ENDLESS = re.compile(r"while\s+(true|:|sleep\s+\S+|\[\s+(1|true)\s+\])|until\s+false|for\s+ever")
-# These may name a server, and start none.
-_BYSTANDER = re.compile(r"(echo|printf|logger|pgrep|pidof|pkill|grep|tee|tail|curl|test|\[+)\s")
-_KEYWORDS = re.compile(r"^((do|then|else|if|[!{(])\s+)*")
+_ENDLESS = re.compile(r"while (true|:|sleep \S+|\[ (1|true) \])|until false|for ever")
+_BEFORE_A_COMMAND = re.compile(r"do|then|else|if|while|until|exec|nohup|[!{]|\w+=.*")
 _LARGEST_SCRIPT = 1 << 20
 
 
 def keeper_of(pid: int) -> str | None:
-    table, argv = processes.table(), discovery.argv_of(pid)
-    command = recognise(argv)
-    names = [command.module or argv[command.program]] if command else []
-    # It may be behind scripts.
+    table = processes.table()
+    scripts: list[str] = []
     while (pid := table.get(pid, (0, ""))[0]) in table:
         if _KEEPERS.match(table[pid][1]):
             return table[pid][1]
-        argv = discovery.argv_of(pid)
-        if not argv or not _SHELL.fullmatch(os.path.basename(argv[0])):
+        argv = discovery.argv_of(pid) or [""]
+        if _SHELL.fullmatch(os.path.basename(argv[0]).lstrip("-")):
+            path, text = _script(pid, argv)
+            if repeats(text, scripts):
+                return f"a loop in {path or 'its shell'} (process {pid})"
+            scripts += [os.path.basename(path)] if path else []
+        elif not discovery.is_wrapper(argv):
             break
-        path, text = _script(pid, argv)
-        if repeats(text, names):
-            return f"a loop in {path or 'its shell'} (process {pid})"
-        names += filter(None, [path])
     return None
 
 
-def repeats(script: str, programs: list[str]) -> bool:
-    """Whether a loop that never ends runs one of these programs, or a command that is held in a variable."""
-    names = {os.path.basename(one) for one in programs}
+def repeats(script: str, scripts: list[str]) -> bool:
+    """Whether a loop runs a server, or one of these scripts, again when it ends. In doubt, it does not."""
 
-    def is_start(command: str) -> bool:
-        words = [word.strip("\"'") for word in command.split()]
-        is_named = not names.isdisjoint(map(os.path.basename, words))
-        return bool(words) and (words[0].startswith("$") or is_named) and not _BYSTANDER.match(command)
+    def is_start(words: list[str]) -> bool:
+        while words and _BEFORE_A_COMMAND.fullmatch(words[0]):
+            words = words[1:]
+        # A wrapper's own options are not told from its command.
+        starts = range(len(words)) if words and discovery.is_wrapper(words) else range(len(words[:1]))
+        return any(recognise(words[at:]) or os.path.basename(words[at]) in scripts for at in starts)
 
     loops: list[bool] = []
-    for command in _commands(script):
-        if command.startswith("until ") and is_start(_KEYWORDS.sub("", command[len("until ") :].strip())):
+    for words in _commands(script):
+        if words[0] in ("while", "until") and is_start(words):
             return True
-        if re.match(r"(while|until|for)\s", command):
-            loops.append(bool(_ENDLESS.fullmatch(command)))
-        elif re.match(r"done\b", command):
+        if words[0] in ("while", "until", "for"):
+            loops.append(bool(_ENDLESS.fullmatch(" ".join(words))))
+        elif words[0] == "done":
             del loops[-1:]
-        elif any(loops) and is_start(command):
+        elif any(loops) and is_start(words):
             return True
     return False
 
 
-def _commands(script: str) -> Iterator[str]:
+def _commands(script: str) -> Iterator[list[str]]:
     plain = re.sub(r"(^|\s)#.*", "", script, flags=re.MULTILINE).replace("\\\n", " ")
-    plain = re.sub(r"for\s*\(\(\s*;\s*;\s*\)\)", "for ever", plain)
-    return (_KEYWORDS.sub("", part.strip()) for part in re.split(r"[;\n|&]", plain))
+    lexer = shlex.shlex(re.sub(r"for\s*\(\(\s*;\s*;\s*\)\)", "for ever", plain), posix=True, punctuation_chars=";&|\n")
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
+    words: list[str] = []
+    # A here-document may hold a quote that is never closed.
+    with contextlib.suppress(ValueError):
+        for word in lexer:
+            if not word.strip(";&|\n"):
+                yield from filter(None, [words])
+                words = []
+            elif words or word not in ("do", "then", "else", "{"):
+                words.append(word)
+    yield from filter(None, [words])
 
 
 def _script(pid: int, argv: list[str]) -> tuple[str | None, str]:
     """A shell's file, if it has one, and its text. What was typed at a prompt cannot be had."""
-    at = next((at for at, word in enumerate(argv) if at and not word.startswith("-")), None)
-    if at is None:
+    at = 1
+    while at < len(argv) and argv[at].startswith(("-", "+")):
+        at += 2 if re.fullmatch(r"[-+][a-zA-Z]*[oO]", argv[at]) else 1
+    if at >= len(argv):
         return None, ""
     if any(re.fullmatch(r"-[a-z]*c[a-z]*", word) for word in argv[1:at]):
         return None, argv[at]
