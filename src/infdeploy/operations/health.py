@@ -65,6 +65,7 @@ def _restart(seen: Session, broken: list[ReplicaHealth], notes: Findings) -> set
         selected_services=frozenset(one.service for one in broken),
     )
     with Session(fleet, narrowed, Findings(), seen.on_event, "heal") as session:
+        session.kept = seen.kept
         reasons = {(one.host, one.name): _condition(one) for one in broken}
         done = lifecycle.revive(session, reasons, lambda host, name: _is_unchanged(seen, session, host, name))
     notes.extend(one for one in done.findings if _is_news(one))

@@ -27,7 +27,8 @@ def with_restarted_ranks(
             return
         for rank, host in enumerate(first.nodes[1:], 1):
             other = extras.get(host, {}).get("replicas", {}).get(first.name, {})
-            if other.get("uptime_s") is not None and other["uptime_s"] < min(other["settled_s"], found["settled_s"]):
+            # An uptime of zero is one that could not be read.
+            if other.get("uptime_s") and other["uptime_s"] < min(other["settled_s"], found["settled_s"]):
                 yield Trouble("rank-restarted", f"rank {rank} on {host} was started again alone", _FIXES["down"])
 
     def judged(one: ReplicaHealth) -> ReplicaHealth:

@@ -72,23 +72,24 @@ class Connector:
             close_all(self._links)
 
     def _open_channel(self, target: Target, password: Password, argv: Sequence[str]) -> paramiko.Channel:
-        transport = self._connect(target, password).transport
-        try:
-            with closed_after(_CHANNEL_TIMEOUT, transport):
-                channel: paramiko.Channel = transport.open_session()
-                channel.exec_command(shlex.join(argv))
-        except (paramiko.SSHException, EOFError, OSError) as error:
-            raise unreachable(target, f"it would not run a command: {error}") from None
-        return channel
+        if link := self._reused(target):
+            # Some servers allow one command for each login.
+            with contextlib.suppress(HostFailure):
+                return _start(link, argv)
+            link.parts.close()
+        return _start(self._log_in(target, password), argv)
 
-    def _connect(self, target: Target, password: Password, is_jump: bool = False) -> fabric.Connection:
-        jump = self._way_to(target)
-        link = (self._kept and self._kept.take(target)) or self._log_in(target, password, jump, is_jump)
-        self._links.append(link)
-        return link.connection
+    def _reused(self, target: Target) -> Link | None:
+        if not self._kept:
+            return None
+        # Its jump hosts have to stay too.
+        self._way_to(target)
+        if link := self._kept.take(target):
+            self._links.append(link)
+        return link
 
-    def _log_in(self, target: Target, password: Password, jump: fabric.Connection | None, is_jump: bool) -> Link:
-        spent = 0.0
+    def _log_in(self, target: Target, password: Password, is_jump: bool = False) -> Link:
+        jump, spent = self._way_to(target), 0.0
         server = (None if jump else target.proxy_template) or (target.hostname, target.port, target.jump)
         for attempt in range(_HANDSHAKE_ATTEMPTS):
             time.sleep(random.uniform(0.5, 1) * _FIRST_PAUSE * (2**attempt - 1))
@@ -99,7 +100,8 @@ class Connector:
                     try:
                         credentials = Credentials(target, password, self._prompts, is_jump)
                         connection = parts.enter_context(self._handshake(target, credentials, stream))
-                        return Link(target, connection, parts.pop_all())
+                        self._links.append(link := Link(target, connection, parts.pop_all()))
+                        return link
                     except IncompatiblePeer as error:
                         raise NeedsOpenSsh("unreachable", str(error), "") from None
                     except (paramiko.SSHException, EOFError, OSError) as error:
@@ -171,13 +173,25 @@ class Connector:
             known = self._jumps.get(jump)
             if known is None or (isinstance(known, fabric.Connection) and not known.is_connected):
                 try:
-                    self._jumps[jump] = self._connect(jump, Password(), is_jump=True)
+                    link = self._reused(jump) or self._log_in(jump, Password(), is_jump=True)
+                    self._jumps[jump] = link.connection
                 except HostFailure as error:
                     message = f"at the jump host {jump.hostname}, {error.message}"
                     self._jumps[jump] = type(error)(error.code, message, error.fix, error.log)
         if isinstance(found := self._jumps[jump], HostFailure):
             raise found
         return found
+
+
+def _start(link: Link, argv: Sequence[str]) -> paramiko.Channel:
+    transport = link.connection.transport
+    try:
+        with closed_after(_CHANNEL_TIMEOUT, transport):
+            channel: paramiko.Channel = transport.open_session()
+            channel.exec_command(shlex.join(argv))
+    except (paramiko.SSHException, EOFError, OSError) as error:
+        raise unreachable(link.target, f"it would not run a command: {error}") from None
+    return channel
 
 
 def _proxy(command: str, parts: contextlib.ExitStack) -> socket.socket:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
     from infdeploy.ssh.target import Target
 
+_CHANNELS_REMEMBERED = 1000
+
 
 class Link(NamedTuple):
     target: Target
@@ -22,10 +24,19 @@ class Link(NamedTuple):
 
     def answers(self) -> bool:
         """A host that has lost its power has closed nothing."""
+        from paramiko import SSHException
+
         transport = self.connection.transport
-        with contextlib.suppress(OSError, EOFError), closed_after(self.target.connect_timeout, transport):
+        with contextlib.suppress(OSError, EOFError, SSHException), closed_after(self.target.connect_timeout, transport):
             transport.global_request("keepalive@openssh.com")
-        return bool(self.connection.is_connected)
+            return bool(self.connection.is_connected)
+        return False
+
+    def forget_old_channels(self) -> None:
+        """Paramiko notes each one for good, which adds up over weeks of watching."""
+        seen = self.connection.transport.channels_seen
+        for number in list(seen)[:-_CHANNELS_REMEMBERED]:
+            del seen[number]
 
 
 class Connections:
@@ -54,6 +65,7 @@ class Connections:
         close_all([link for unused in self._idle.values() for link in unused])
         self._idle = {}
         for link in links:
+            link.forget_old_channels()
             self._idle.setdefault(link.target, []).append(link)
 
 
