@@ -1,6 +1,8 @@
 """The gateway, with the real HAProxy."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -96,6 +98,42 @@ def test_keys_are_checked_and_rotate_without_a_loss(project, lab, hosts):
     assert "k3y" not in rolled.output + shown + edge.run("ps", "-eww", "-o", "args").stdout
     readable = edge.run("runuser", "-u", "plain", "--", "grep", "-rsE", "k3y|b64dec", "/var/lib/infdeploy", check=False)
     assert readable.stdout == ""
+
+
+@pytest.mark.parametrize("waiting", ["to be sent", "in the queue"])
+def test_a_request_that_waits_while_the_replicas_key_changes_is_answered(project, lab, hosts, waiting):
+    keys = {"OLD": OLD_KEY, "NEW": NEW_KEY}
+    template = card(framework="vllm", model="/opt/models", hardware="nvidia-h100", capacity={"max_concurrent": 1})
+    limited = {"template": template, "executable": "standin-engine", "env": {"STANDIN_TOKEN_SECONDS": "0.02"}}
+    settings, pause = (limited, "0") if waiting == "in the queue" else ({}, "4")
+    project.inventory(hosts[:2])
+
+    def up(*names):
+        project.playbook(release(1, api_key=[{"env": name} for name in names], **settings))
+        # In two runs, so that requests gather for each key's replica.
+        project.run("up", "--limit", "gpu1", env=keys)
+        project.run("up", env=keys)
+
+    up("OLD")
+    client = {"KEY_FILE": project.write("client.key", OLD_KEY), "PAUSE": pause}
+    with losing_nothing(lab, hosts[0], clients=12, env=client):
+        # Each way round, as the two groups of replicas are not alike to HAProxy: one is its default.
+        up("NEW", "OLD")
+        up("OLD", "NEW")
+
+
+def test_health_is_answered_by_a_worker_that_a_reload_has_replaced(project, lab, hosts):
+    project.playbook(release(1))
+    project.run("up")
+    script = (
+        "import http.client, sys; c = http.client.HTTPConnection(sys.argv[1], timeout=60); c.connect();"
+        "print('connected', flush=True); input(); c.request('GET', '/health'); print(c.getresponse().status)"
+    )
+    with lab.popen([sys.executable, "-c", script, f"{hosts[0].address}:{PORT}"], stdin=subprocess.PIPE) as client:
+        read_until(client.stdout, "connected")
+        project.playbook(release(1, {"timeout": "2h"}))
+        project.run("up")
+        assert client.communicate("\n", timeout=60)[0].split() == ["200"]
 
 
 def test_tls_and_a_certificate_that_is_none(project, lab, hosts):

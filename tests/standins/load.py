@@ -2,7 +2,7 @@
 """Streams chat completions without a pause until standard input closes, and prints what became of them as JSON.
 
 Usage: load.py HOST PORT CLIENTS EXPECTED. The key, if any, is read from the file $KEY_FILE for every request.
-$MODEL, if set, names the model.
+$MODEL, if set, names the model. $PAUSE is the seconds between connecting and asking, as on a slow link.
 A request is lost unless it is answered 200, ends with [DONE], and its text holds EXPECTED. None is sent again.
 """
 
@@ -27,6 +27,8 @@ def request(host, port, expected):
     connection = http.client.HTTPConnection(host, port, timeout=60)
     try:
         body = json.dumps({**QUESTION, **NAMED, "max_tokens": 10, "stream": True})
+        connection.connect()
+        time.sleep(float(os.environ.get("PAUSE", "0")))
         connection.request("POST", "/v1/chat/completions", body, headers)
         response = connection.getresponse()
         text = response.read().decode()

@@ -48,8 +48,7 @@ class Master:
 
     def _info(self, name: str) -> str | None:
         with contextlib.suppress(OSError):
-            found = re.search(rf"^{name}: (\w+)", self._ask("@1 show info"), re.MULTILINE | re.IGNORECASE)
-            return found[1] if found else None
+            return _field(self._ask("@1 show info"), name)
         return None
 
     def reload(self) -> None:
@@ -67,21 +66,38 @@ class Master:
             raise HostError("gateway-failed", f"HAProxy says: {answer}", "look at the gateway's log")
 
     def open_requests(self, names: list[str]) -> int:
-        """On these servers, in every worker. An earlier worker may yet send them what it has queued."""
-        return sum(server in names or (is_earlier and server == "<none>") for _, server, is_earlier in self._streams())
+        """On these servers, in every worker."""
+        return sum(
+            self._may_yet_reach(pid, names) if is_earlier else sum(server in names for _, server in self._streams(pid))
+            for pid, is_earlier in self._workers()
+        )
+
+    def _may_yet_reach(self, pid: str, names: list[str]) -> int:
+        """An earlier worker knows of no drain, so all count that it has not given to another server.
+
+        That includes a connection whose request is still to come, which is no stream yet. Connections are counted
+        before streams, so that one that ends in between makes the answer too high and not too low.
+        """
+        info = self._ask(f"@!{pid} show info")
+        elsewhere = sum(server not in (*names, "<none>") for _, server in self._streams(pid))
+        still_accepts = _field(info, "Stopping") == "0"
+        return max(int(_field(info, "CurrConns") or 0) - elsewhere, int(still_accepts))
 
     def clients(self) -> set[str]:
         """The address and port of each open request, as a connection carries only one."""
-        return {client for client, _, _ in self._streams()}
+        return {client for pid, _ in self._workers() for client, _ in self._streams(pid)}
 
-    def _streams(self) -> Iterator[tuple[str, str, bool]]:
+    def _streams(self, pid: str) -> list[tuple[str, str]]:
+        """Each one's client and server."""
+        return re.findall(r" src=(\S+) fe=clients be=\S+ srv=(\S+)", self._ask(f"@!{pid} show sess"))
+
+    def _workers(self) -> Iterator[tuple[str, bool]]:
+        """Each one's process id, and whether a reload has replaced it."""
         is_earlier = False
         for line in self._ask("show proc").splitlines():
             is_earlier = is_earlier or line.startswith("# old workers")
             if worker := re.match(r"(\d+)\s+worker", line):
-                listed = self._ask(f"@!{worker[1]} show sess")
-                for client, server in re.findall(r" src=(\S+) fe=clients be=\S+ srv=(\S+)", listed):
-                    yield client, server, is_earlier
+                yield worker[1], is_earlier
 
     def _ask(self, command: str) -> str:
         deadline, path = time.monotonic() + _ANSWER_TIMEOUT, f"{self._folder}/{SOCKET}"
@@ -101,3 +117,8 @@ class Master:
                 if time.monotonic() > deadline:
                     raise socket.timeout("HAProxy's answer does not end")
         return answer.decode("utf-8", "replace")
+
+
+def _field(info: str, name: str) -> str | None:
+    found = re.search(rf"^{name}: (\w+)", info, re.MULTILINE | re.IGNORECASE)
+    return found[1] if found else None

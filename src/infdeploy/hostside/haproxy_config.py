@@ -15,14 +15,18 @@ _MARK = re.compile(r"^ *#: (version|count|keys|replicas)$", re.MULTILINE)
 
 class Config(NamedTuple):
     text: str
-    # Changes with everything that needs a reload, and so not with a drain.
+    # Changes with everything that needs a reload, and so with a drain only if that empties one of several pools.
     version: str
 
 
 def complete(gateway: Json) -> Config:
-    settled = {name: {**member, "out": False} for name, member in gateway["members"].items()}
-    version = _sha256(_fill({**gateway, "members": settled}, "") + (gateway["pem"] or ""))[:16]
-    return Config(_fill(gateway, version), version)
+    pools = _pools(gateway["members"])
+    # A queue belongs to its pool, and would wait in vain once the last replica there is out. Such a pool is left
+    # by a reload instead, and the earlier worker serves its queue to the end.
+    used = [number for number, pool in enumerate(pools) if not all(one["out"] for one in pool.values())] or [0]
+    settled = [{name: {**member, "out": False} for name, member in pool.items()} for pool in pools]
+    version = _sha256(_fill(gateway, settled, used, "") + (gateway["pem"] or ""))[:16]
+    return Config(_fill(gateway, pools, used, version), version)
 
 
 def encoded(key: str) -> str:
@@ -30,13 +34,12 @@ def encoded(key: str) -> str:
     return base64.b64encode(key.encode()).decode()
 
 
-def _fill(gateway: Json, version: str) -> str:
-    pools = _pools(gateway["members"])
+def _fill(gateway: Json, pools: list[Json], used: list[int], version: str) -> str:
     parts = {
         "version": [f"    description {version}"],
-        "count": _counting(len(pools)),
+        "count": _counting(pools),
         "keys": _key_checks(gateway["keys"]),
-        "replicas": _backends(pools),
+        "replicas": [*_routing(used), *_backends(pools)],
     }
     texts = {name: "\n".join(lines) for name, lines in parts.items()}
     return _MARK.sub(lambda found: texts[found[1]], gateway["release"]["config"])
@@ -50,11 +53,15 @@ def _pools(members: Json) -> list[Json]:
     return list(pools.values()) or [{}]
 
 
-def _counting(pools: int) -> Iterator[str]:
+def _counting(pools: list[Json]) -> Iterator[str]:
     """`txn.upN` is the number of ready replicas in pool N and those after it."""
-    for number in reversed(range(pools)):
-        later = f",add(txn.up{number + 1})" if number + 1 < pools else ""
+    for number, pool in reversed(list(enumerate(pools))):
+        later = f",add(txn.up{number + 1})" if number + 1 < len(pools) else ""
         yield f"    http-request set-var(txn.up{number}) nbsrv(replicas{number}){later}"
+        if pool:
+            # HAProxy 2.6 counts none in a worker that a reload has replaced. There a pool with any counts as one.
+            yield from (f"    acl ready{number} srv_is_up(replicas{number}/{name})" for name in pool)
+            yield f"    http-request set-var(txn.up{number}) int(1){later} if {{ stopping }} ready{number}"
 
 
 def _key_checks(keys: list[str]) -> Iterator[str]:
@@ -64,13 +71,15 @@ def _key_checks(keys: list[str]) -> Iterator[str]:
             yield f"    acl has_key req.fhdr({header}),sha2(256),hex -m str {_sha256(prefix + key).upper()}"
 
 
-def _backends(pools: list[Json]) -> Iterator[str]:
-    last = len(pools) - 1
-    for number in range(last):
+def _routing(used: list[int]) -> Iterator[str]:
+    for number in used[:-1]:
         # Each pool gets requests in proportion to its ready replicas.
         drawn = f"rand,mod(txn.up{number}),sub(txn.up{number + 1}) -m int ge 0"
-        yield f"    use_backend replicas{number} if {{ nbsrv(replicas{number}) gt 0 }} {{ {drawn} }}"
-    yield f"    default_backend replicas{last}"
+        yield f"    use_backend replicas{number} if ready{number} {{ {drawn} }}"
+    yield f"    default_backend replicas{used[-1]}"
+
+
+def _backends(pools: list[Json]) -> Iterator[str]:
     for number, pool in enumerate(pools):
         yield f"\nbackend replicas{number}"
         if pool:
