@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,7 +14,7 @@ from infdeploy.cli.options import with_shared_options
 from infdeploy.cli.running import Output
 from infdeploy.cli.terminal import write
 from infdeploy.findings import bad_input
-from infdeploy.operations.reports import OnEvent, Report
+from infdeploy.operations.reports import OnEvent
 from infdeploy.project.fleet import Fleet
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def bench(
 ) -> int:
     """Measure a deployed service, or an endpoint, and write or check a serving card."""
 
-    def operation(on_event: OnEvent) -> Report:
+    def operation(on_event: OnEvent) -> BenchReport:
         if bool(endpoint) == bool(fleet.inventory):
             raise bad_input("usage", "bench measures a service or an endpoint", "give either -i or --endpoint")
         if not endpoint and any((model, api_key_env, engine, hardware)):
@@ -76,7 +76,7 @@ def bench(
             on_event=on_event,
         )
 
-    return output.run(operation, lambda report: _view(cast("BenchReport", report)))
+    return output.run(operation, _view)
 
 
 def _fraction(written: str) -> float:

@@ -7,7 +7,7 @@ import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -16,7 +16,7 @@ from infdeploy.cli import options
 from infdeploy.cli.options import with_shared_options
 from infdeploy.cli.running import Output
 from infdeploy.cli.terminal import write
-from infdeploy.operations.reports import OnEvent, Report
+from infdeploy.operations.reports import OnEvent
 
 if TYPE_CHECKING:
     from infdeploy.operations.importing import ImportReport
@@ -49,7 +49,7 @@ def import_servers(
     fleet = options.fleet_options(None, inventory, limit, None, extra_vars, forks, **asked)
     fleet = replace(fleet, accept_new_host_keys=accept_new_host_keys, skip_unreachable=skip_unreachable)
 
-    def operation(on_event: OnEvent) -> Report:
+    def operation(on_event: OnEvent) -> ImportReport:
         paths, text = _files_and_text(files or [])
         return infdeploy.import_servers(
             *paths,
@@ -63,7 +63,7 @@ def import_servers(
             on_event=on_event,
         )
 
-    return output.run(operation, lambda report: _view(cast("ImportReport", report), inventory or ["INVENTORY"]))
+    return output.run(operation, lambda report: _view(report, inventory or ["INVENTORY"]))
 
 
 def _files_and_text(given: list[str]) -> tuple[list[str], str | None]:

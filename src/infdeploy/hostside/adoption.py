@@ -6,16 +6,15 @@ import contextlib
 import os
 import resource
 import shutil
-import time
 
-from . import discovery, disk, processes
+from . import commands, discovery, disk, processes
 from .calls import Call, HostError, Json
 from .keepers import keeper_of
 from .layout import API_KEY
 from .probe import NotYet, Server
 from .runtimes.by_hand import record_path
 from .secrets import Secrets
-from .store import IDENTITY, Store
+from .store import Store, new_state
 
 RUNTIME = "by_hand"
 _HEALTH_ROUTES = ("/health", "/v1/models", "/")
@@ -57,10 +56,15 @@ def enrol(
         for path, file in secrets.stored().items():
             disk.write(path, file)
     store.add_release(release)
-    now = time.time()
-    kept = {"id": release["id"], "probe": probe, "run": run["run"], "at": now, "first_at": now}
-    state = {"source": source, "created": now, "releases": [kept], "current": release["id"], "pending": None}
-    store.save({**{key: release[key] for key in IDENTITY}, **state, "model": model})
+    state = new_state(release, source)
+    kept = {
+        "id": release["id"],
+        "probe": probe,
+        "run": run["run"],
+        "at": state["created"],
+        "first_at": state["created"],
+    }
+    store.save({**state, "releases": [kept], "current": release["id"], "model": model})
     return {"warnings": warnings}
 
 
@@ -149,4 +153,4 @@ def _program(pid: int) -> str:
     name = discovery.argv_of(pid)[0]
     if "/" in name:
         return os.path.join(os.readlink(f"/proc/{pid}/cwd"), name)
-    return shutil.which(name, path=discovery.environment_of(pid).get("PATH")) or os.readlink(f"/proc/{pid}/exe")
+    return commands.which(name, path=discovery.environment_of(pid).get("PATH")) or os.readlink(f"/proc/{pid}/exe")

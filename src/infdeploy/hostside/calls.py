@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import threading
+import time
 from typing import Any, Callable, Dict, Sequence, TypeVar
 
 Json = Dict[str, Any]
@@ -16,6 +17,16 @@ _locks: dict[str, threading.Lock] = {}
 def exclusively(name: str) -> threading.Lock:
     """Calls run in parallel, and may want the same account, image or model."""
     return _locks.setdefault(name, threading.Lock())
+
+
+def comes_true(holds: Callable[[], bool], timeout: float) -> bool:
+    """Waits for it, and is False if time runs out first."""
+    deadline = time.monotonic() + timeout
+    while not holds():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True
 
 
 def meanwhile(work: Callable[..., Value], *arguments: Any) -> Callable[[], Value]:

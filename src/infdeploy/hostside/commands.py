@@ -81,3 +81,8 @@ def must(argv: Sequence[str], timeout: float = 60) -> list[str]:
     if status:
         raise HostError("command-failed", f"`{' '.join(argv)}` failed", "its output says why", output[-15:])
     return output
+
+
+def unit_properties(unit: str, properties: str, systemctl: Sequence[str] = ("systemctl",)) -> dict[str, str]:
+    lines = must([*systemctl, "show", f"--property={properties}", "--", unit])
+    return {key: value for key, _, value in (line.partition("=") for line in lines)}

@@ -72,8 +72,7 @@ def systemctl(unit: Json) -> list[str]:
 
 
 def show_unit(unit: Json, properties: str) -> dict[str, str]:
-    lines = commands.must([*systemctl(unit), "show", f"--property={properties}", "--", unit["name"]])
-    return {key: value for key, _, value in (line.partition("=") for line in lines)}
+    return commands.unit_properties(unit["name"], properties, systemctl(unit))
 
 
 def published(inspected: Json, port: int) -> tuple[str, int] | None:

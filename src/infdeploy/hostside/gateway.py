@@ -113,8 +113,9 @@ class Gateway:
         self.apply_drains()
 
     def apply_drains(self) -> None:
+        balanced = self._balanced()
         for name, server in self.master.servers().items():
-            member = self._balanced().get(name)
+            member = balanced.get(name)
             if member and member["out"] != server.is_out:
                 self.master.set_out(server.backend, name, member["out"])
 

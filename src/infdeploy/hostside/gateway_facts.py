@@ -35,7 +35,8 @@ def _seen(store: Store, record: Json, nonce: str) -> Json:
         status = gateway.status()
         servers, running = gateway.servers(), True
     files = {**gateway.runtime_files(), **gateway.private_files(gateway.folder)}
-    found = list(deviations.of_files(files, gateway.redactor()))
+    redact = gateway.redactor()
+    found = list(deviations.of_files(files, redact))
     found += gateway.altered_members(servers) if running else ()
     return {
         "release": record["release"],
@@ -45,7 +46,7 @@ def _seen(store: Store, record: Json, nonce: str) -> Json:
         "intact": status.starts_at_boot and gateway.is_loaded() and not found,
         "starts_at_boot": status.starts_at_boot,
         "is_masked": status.is_masked,
-        "deviations": [*found, *deviations.of_overrides(status.overrides, gateway.redactor())],
+        "deviations": [*found, *deviations.of_overrides(status.overrides, redact)],
         "routed": [name for name, server in servers.items() if server.is_up],
         "keys": [fingerprint(nonce, key) for key in record["keys"]],
         "pem": record["pem"] and fingerprint(nonce, record["pem"]),

@@ -23,9 +23,12 @@ def observe() -> Json:
     try:
         topology, cuda, users = meanwhile(_smi, "topo", "-m"), meanwhile(_cuda_version), meanwhile(processes)
         rows, complaints = _gpu_rows()
-        holders = []
-        with contextlib.suppress(*[HostError] * bool(complaints)):
+        try:
             holders = users()
+        except HostError:
+            if not complaints:
+                raise
+            holders = []
         links, cuda_version = _nvlinks(topology()[1]), cuda()
     except HostError as error:
         return {"gpus": [], "problem": error.message}

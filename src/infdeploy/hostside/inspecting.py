@@ -6,7 +6,6 @@ import contextlib
 import os
 import pwd
 import re
-import shutil
 
 from . import adoption, commands, discovery, docker, gpus, processes
 from .calls import Call, HostError, Json
@@ -68,7 +67,7 @@ def _details(entry: Json) -> Json:
     if inspected:
         return {**details, "program": None, **_of_container(inspected, env)}
     program = argv[command.program]
-    found = os.path.join(workdir, program) if "/" in program else shutil.which(program, path=env.get("PATH"))
+    found = os.path.join(workdir, program) if "/" in program else commands.which(program, path=env.get("PATH"))
     return {**details, "program": found and os.path.normpath(found), "user": _account(uid), "inside": None}
 
 

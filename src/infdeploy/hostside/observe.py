@@ -86,7 +86,8 @@ def _replica(store: Store, state: Json, nonce: str, patience: float | None) -> J
     names = [*release["secrets"], *([API_KEY] if release["api_key"] else [])]
     files = {**{path: disk.File(text) for path, text in release["files"].items()}, **secrets.files(release)}
     launch = entry_of(state, release["id"]).get("launch", {})
-    found = [*deviations.of_files(files, secrets.redactor()), *_of_environment(release)]
+    redact = secrets.redactor()
+    found = [*deviations.of_files(files, redact), *_of_environment(release)]
     seen.update(
         release=release,
         launch=launch,
@@ -113,7 +114,7 @@ def _replica(store: Store, state: Json, nonce: str, patience: float | None) -> J
             and not is_follower(release)
             and server.health(min(patience or _HEALTH_TIMEOUT, _HEALTH_TIMEOUT)) == 200,
         )
-        found += deviations.of_overrides(status.overrides, secrets.redactor())
+        found += deviations.of_overrides(status.overrides, redact)
         if status.running and (owns_port or processes.age(status.pid) > _LAUNCH_SECONDS):
             found += launches.of_process(runner, status, secrets, launch)
         if seen["answering"]:

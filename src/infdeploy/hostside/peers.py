@@ -6,7 +6,6 @@ import contextlib
 import os
 import select
 import shlex
-import shutil
 import socket
 import threading
 import time
@@ -78,7 +77,7 @@ def check_workers(call: Call, store: Store, account: str, nodes: list[Json]) -> 
         program, arguments = "/bin/sh", ["-c", script]
         if "ssh" in node:
             options = ["-T", "-o", "BatchMode=yes", "-o", f"ConnectTimeout={_SSH_TIMEOUT}"]
-            program = shutil.which("ssh") or ""
+            program = commands.which("ssh") or ""
             arguments = [*options, "--", node["ssh"], f"/bin/bash -c {shlex.quote(script)}"]
         if not program:
             raise HostError("no-program", "it has no ssh to start the workers with", "install OpenSSH's client")

@@ -16,7 +16,7 @@ from .readiness import Readiness
 from .replica import Replica
 from .runtimes import runner_for
 from .speed_gate import SpeedGate
-from .store import Store, is_follower, probe_of
+from .store import Store, is_follower, new_state, probe_of
 
 # Beyond its time to load, rank 0 has requests to answer.
 _JUDGING_SECONDS = 3600
@@ -59,7 +59,7 @@ class _Switch:
         `fallback` is the id of the group to return to, or of the release where that had none.
         """
         store, name = self._store, self._name
-        state = self._state = store.state(name) or (switching.new_state(new["release"], new["source"]) if new else {})
+        state = self._state = store.state(name) or (new_state(new["release"], new["source"]) if new else {})
         self._run, self._found = run, (state["current"], state["pending"])
         self._source: str = (new or state)["source"]
         self._keep: int = new["keep"] if new else len(state["releases"])

@@ -42,6 +42,7 @@ class RoutedGateway(Gateway):
         return self.servers_of(self.record["members"])
 
     def servers_of(self, members: Json) -> dict[str, haproxy.Server]:
+        # Raises if HAProxy is down, whatever the router says.
         self.master.servers()
         states = {
             url: "UP" if is_healthy else "DOWN" for url, is_healthy in router.workers(self.router["port"]).items()

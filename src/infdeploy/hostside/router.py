@@ -9,11 +9,10 @@ import signal
 import socket
 import subprocess
 import tempfile
-import time
 from typing import Callable, Iterator
 
 from . import web
-from .calls import HostError, Json
+from .calls import HostError, Json, comes_true
 from .probe import NotYet, Server
 
 WORKERS = "workers.json"
@@ -57,14 +56,13 @@ def is_ready(port: int) -> bool:
 
 
 def wait_until(holds: Callable[[], bool], problem: str, log: Callable[[], list[str]] = list) -> None:
-    deadline = time.monotonic() + START_TIMEOUT
-    while True:
+    def answers_so() -> bool:
         with contextlib.suppress(OSError):
-            if holds():
-                return
-        if time.monotonic() > deadline:
-            raise HostError("gateway-failed", f"SGLang's router {problem}", "its log says why", log())
-        time.sleep(0.05)
+            return holds()
+        return False
+
+    if not comes_true(answers_so, START_TIMEOUT):
+        raise HostError("gateway-failed", f"SGLang's router {problem}", "its log says why", log())
 
 
 def prove_pair(router: Json, member: Json, partner: Json) -> None:

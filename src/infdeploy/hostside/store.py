@@ -132,6 +132,11 @@ class Store(Layout):
         return f"{self.replica(name)}/releases/{release_id}.json"
 
 
+def new_state(release: Json, source: str) -> Json:
+    identity = {key: release[key] for key in IDENTITY}
+    return {**identity, "source": source, "created": time.time(), "releases": [], "current": None, "pending": None}
+
+
 def entry_of(state: Json, release_id: str) -> Json:
     return next((entry for entry in state["releases"] if entry["id"] == release_id), {})
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import time
 from typing import Sequence
 
 from . import disk, gpus, logs, overrides, processes
@@ -16,7 +15,7 @@ from .replica import Replica
 from .runtimes import runner_for
 from .secrets import Secrets
 from .speed_gate import SpeedGate
-from .store import IDENTITY, Store, entry_of, is_follower, probe_of
+from .store import Store, entry_of, is_follower, new_state, probe_of
 from .weights import lost_models
 
 
@@ -66,11 +65,6 @@ def switch(
     store.record(run, state, "switch", "done", release["id"], previous_id)
     replica.report["backups"] += copies.values()
     return {**proof, **replica.report}
-
-
-def new_state(release: Json, source: str) -> Json:
-    identity = {key: release[key] for key in IDENTITY}
-    return {**identity, "source": source, "created": time.time(), "releases": [], "current": None, "pending": None}
 
 
 def reinstate(call: Call, store: Store, name: str, release_id: str, run: Json, drain: float | None = None) -> Json:

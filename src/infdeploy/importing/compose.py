@@ -131,8 +131,7 @@ class _Compose:
             if file := self._sources.find(path, around):
                 env |= read_compose_env(self._sources.read(file), self._variables)
             else:
-                what = f"{path} is not at hand, so what it sets is missing"
-                around = around.leaving(what, "put a copy beside this file", origin)
+                around = around.lacking(path, origin)
         for name, value in keys.get("environment", {}).items():
             if value is not None or name in self._variables or is_secret_name(name):
                 env[name] = str(self._variables.get(name, unset(name)) if value is None else value)
@@ -214,5 +213,4 @@ def _gpus(keys: Mapping[str, Any]) -> Devices | None:
         if ids := _listed(_at(request, "device_ids")):
             return containers.devices_in(",".join(map(str, ids)).split(","))
         return containers.read_gpus(str(_at(request, "count")))
-    by_cdi = [one for one in map(str, _listed(keys.get("devices"))) if one.startswith("nvidia.com/gpu=")]
-    return containers.devices_in(by_cdi) if by_cdi else "all" if keys.get("runtime") == "nvidia" else None
+    return containers.implied_gpus(map(str, _listed(keys.get("devices"))), keys.get("runtime"))

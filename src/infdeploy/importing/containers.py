@@ -68,6 +68,12 @@ def read_gpus(written: str) -> Devices:
     return int(count[1]) if count else "all"
 
 
+def implied_gpus(devices: Iterable[str], runtime: str | None) -> Devices | None:
+    """Of a container that asks for none outright."""
+    by_cdi = [device for device in devices if device.startswith("nvidia.com/gpu=")]
+    return devices_in(by_cdi) if by_cdi else "all" if runtime == "nvidia" else None
+
+
 def devices_in(names: Iterable[str]) -> Devices:
     listed = tuple(filter(None, (name.strip().removeprefix("nvidia.com/gpu=") for name in names)))
     return "all" if "all" in listed else () if listed in (("none",), ("void",), ("-1",)) else listed

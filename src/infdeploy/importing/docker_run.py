@@ -39,7 +39,7 @@ def read_docker_run(
         if file := sources.find(path, outer):
             env |= read_docker_env(sources.read(file))
         else:
-            around = around.leaving(f"{path} is not at hand, so what it sets is missing", "put a copy beside this file")
+            around = around.lacking(path)
     for name, has_value, value in (entry.partition("=") for entry in every("env")):
         if has_value or name in outer.env or is_secret_name(name):
             env[name] = value if has_value else outer.env.get(name, unset(name))
@@ -99,7 +99,4 @@ def _long_mount(written: str, around: Launch) -> Mount | None:
 
 
 def _gpus(given: str | None, devices: Sequence[str], runtime: str | None) -> Devices | None:
-    if given is not None:
-        return containers.read_gpus(given)
-    by_cdi = [device for device in devices if device.startswith("nvidia.com/gpu=")]
-    return containers.devices_in(by_cdi) if by_cdi else "all" if runtime == "nvidia" else None
+    return containers.implied_gpus(devices, runtime) if given is None else containers.read_gpus(given)

@@ -70,6 +70,10 @@ class Launch:
         finding = Finding("warning", code, message, shown(fix).replace(HOME_MARK, "~"), origin or self.origin)
         return replace(self, left=(*self.left, finding))
 
+    def lacking(self, path: str, origin: Origin | None = None) -> Self:
+        """For a file of variables that cannot be read here."""
+        return self.leaving(f"{path} is not at hand, so what it sets is missing", "put a copy beside this file", origin)
+
     def absolute(self, path: str) -> str:
         if is_rooted(path) or not self.workdir:
             return path

@@ -281,7 +281,7 @@ class Shell:
                 self._script(self._sources.read(file), Origin(file, 1))
             self._exports_all = outer
         else:
-            self._leave(f"{path} is not at hand, so what it sets is missing", "put a copy beside this file")
+            self._around = self._around.lacking(path, self._origin)
 
     def _program(self, argv: list[str]) -> _Verdict:
         scope = self._scope

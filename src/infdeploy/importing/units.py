@@ -61,8 +61,7 @@ def read_unit(text: str, origin: Origin, follower: Follower) -> list[Launch]:
         if found := sources.find(path, around):
             env |= read_systemd_env(sources.read(found))
         else:
-            what = f"{path} is not at hand, so what it sets is missing"
-            around = around.leaving(what, "put a copy beside this file", line.origin)
+            around = around.lacking(path, line.origin)
     for line in lines:
         is_tidying = line.key.startswith("Exec") and re.search(r"(docker|podman) (rm|stop|kill|pull) ", line.value)
         if line.key not in _READ and not _NEEDLESS.fullmatch(line.key) and not is_tidying:

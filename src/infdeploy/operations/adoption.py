@@ -13,6 +13,8 @@ from typing import Any
 from infdeploy.findings import Findings
 from infdeploy.hostside.adoption import RUNTIME
 from infdeploy.hostside.processes import addresses_clash
+from infdeploy.importing.live import as_launch
+from infdeploy.importing.surroundings import visible
 from infdeploy.operations.live_servers import inspect, title_of
 from infdeploy.operations.parallel import by_item, in_parallel
 from infdeploy.operations.session import Session
@@ -128,10 +130,6 @@ def _without_users(facts: HostFacts) -> HostFacts:
 def _gpus(host: str, seen: _Seen, service: Service) -> list[int]:
     if seen["gpus"] is not None:
         return list(seen["gpus"])
-    # Every `up` loads this module, and few need these.
-    from infdeploy.importing.live import as_launch
-    from infdeploy.importing.surroundings import visible
-
     named = visible(as_launch(host, seen))
     if isinstance(named, tuple) and all(name.isdigit() for name in named):
         return [int(name) for name in named][: service.gpu_count or None]

@@ -10,7 +10,6 @@ from infdeploy.operations.parallel import in_parallel
 from infdeploy.operations.session import Session
 from infdeploy.operations.traffic import Traffic
 from infdeploy.planning.batches import Key
-from infdeploy.planning.deviations import overrides
 from infdeploy.planning.plan import Step
 from infdeploy.project.secrets import SecretSource
 
@@ -68,7 +67,7 @@ class GroupTurns:
             "probe": step.spec.probe.to_json(),
             "source": self._session.project.source,
             "keep": step.spec.keep_releases,
-            "set_aside": overrides(step.deployed.deviations) if step.deployed and self._session.project.force else (),
+            "set_aside": step.overrides if self._session.project.force else (),
         }
         wanted = {} if step.release.is_claim else step.spec.server_secrets()
         return Move(step, source, step.release, new, {name: self._secrets[one] for name, one in wanted.items()})

@@ -14,7 +14,6 @@ from infdeploy.operations.reports import Event, Result
 from infdeploy.operations.session import Session
 from infdeploy.operations.traffic import Traffic
 from infdeploy.planning.batches import Key, schedule, serving_replicas
-from infdeploy.planning.deviations import overrides
 from infdeploy.planning.groups import folded
 from infdeploy.planning.plan import Step
 from infdeploy.project.secrets import SecretSource
@@ -136,7 +135,7 @@ class Rollout:
                 secrets={name: self._secrets[source] for name, source in step.spec.server_secrets().items()},
                 source=self._session.project.source,
                 keep=step.spec.keep_releases,
-                set_aside=overrides(step.deployed.deviations) if step.deployed and self._session.project.force else (),
+                set_aside=step.overrides if self._session.project.force else (),
             )
         else:
             kept = step.release or step.old_release

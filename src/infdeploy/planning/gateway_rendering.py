@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from dataclasses import replace
 
 from infdeploy.hostside import haproxy
 from infdeploy.hostside.layout import Layout
 from infdeploy.planning.facts import HostFacts
 from infdeploy.planning.gateway_facts import GatewayRelease
-from infdeploy.planning.release import qualified
+from infdeploy.planning.release import digest, qualified
 from infdeploy.planning.role_files import RoleFiles, runtime_sources
 from infdeploy.planning.router_rendering import PROGRAM, render_router
 from infdeploy.project.model import Gateway, Host
@@ -78,7 +76,7 @@ def render_gateway(
 def _named(release: GatewayRelease) -> GatewayRelease:
     # A gateway that has neither keeps the id that it had before these fields existed.
     content = {key: value for key, value in vars(release).items() if value or key not in ("router", "feeds")}
-    return replace(release, id=hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12])
+    return replace(release, id=digest(content)[:12])
 
 
 def _image(gateway: Gateway, facts: HostFacts, old: GatewayRelease | None) -> str | None:

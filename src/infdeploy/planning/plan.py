@@ -57,6 +57,10 @@ class Step:
         return None if self.action == "remove" else self.release or self.old_release
 
     @property
+    def overrides(self) -> tuple[str, ...]:
+        return deviations.overrides(self.deployed.deviations) if self.deployed else ()
+
+    @property
     def waits(self) -> bool:
         return any(one.follows for one in self.everyone)
 

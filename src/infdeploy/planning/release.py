@@ -63,7 +63,7 @@ class Release:
     def named_by_content(self) -> Release:
         # Unset fields are left out, so that adding a field does not rename every release.
         content = {key: value for key, value in vars(self).items() if value is not None and key != "id"}
-        return replace(self, id=hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12])
+        return replace(self, id=digest(content)[:12])
 
     def to_json(self) -> dict[str, Any]:
         return dict(vars(self))

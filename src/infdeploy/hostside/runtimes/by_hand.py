@@ -8,11 +8,9 @@ import os
 import signal
 import subprocess
 import sys
-import time
-from typing import Callable
 
 from .. import commands, discovery, disk, docker, processes
-from ..calls import HostError, Json
+from ..calls import HostError, Json, comes_true
 from ..layout import Layout
 from ..processes import identity
 from .base import STOP_TIMEOUT, Runner, Status
@@ -97,10 +95,12 @@ class ByHand(Runner):
             self._stop_container(record["container"]["name"])
         if not record["unit"] and not record["container"]:
             _signal({status.pid: status.incarnation}, signal.SIGTERM)
-            _wait(lambda: not self.status().running, _GRACE_SECONDS)
+            comes_true(lambda: not self.status().running, _GRACE_SECONDS)
         # Workers that outlive their server would hold the GPUs.
         _signal(family, signal.SIGKILL)
-        if not _wait(lambda: all(not known or identity(pid) != known for pid, known in family.items()), _GRACE_SECONDS):
+        if not comes_true(
+            lambda: all(not known or identity(pid) != known for pid, known in family.items()), _GRACE_SECONDS
+        ):
             raise HostError("stop-failed", "the hand-run server does not end", "reset the GPUs, or reboot the host")
 
     def start(self) -> None:
@@ -157,7 +157,7 @@ class ByHand(Runner):
             commands.must(["docker", "update", "--restart=no", name])
         commands.run(["docker", "stop", "--time", str(_GRACE_SECONDS), name], STOP_TIMEOUT)
         if found["HostConfig"]["AutoRemove"]:
-            _wait(lambda: not docker.container(name), _GRACE_SECONDS)
+            comes_true(lambda: not docker.container(name), _GRACE_SECONDS)
 
     def _start_process(self, record: Json) -> None:
         # A loop in a shell may have started it again already.
@@ -176,15 +176,6 @@ def _signal(known: dict[int, str | None], number: int) -> None:
     for pid in [pid for pid, was in known.items() if was and identity(pid) == was]:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, number)
-
-
-def _wait(is_over: Callable[[], bool], timeout: float) -> bool:
-    deadline = time.monotonic() + timeout
-    while not is_over():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.05)
-    return True
 
 
 RUNNER = ByHand

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import time
 
 from .. import network, processes
+from ..calls import comes_true
 from .base import Runner, Status
 
 _LEAVING_TIMEOUT = 120
@@ -23,9 +23,7 @@ class Claim(Runner):
 
     def stop(self) -> None:
         """Workers end with rank 0, which is being stopped meanwhile."""
-        deadline = time.monotonic() + _LEAVING_TIMEOUT
-        while self._connections() and time.monotonic() < deadline:
-            time.sleep(0.1)
+        comes_true(lambda: not self._connections(), _LEAVING_TIMEOUT)
 
     def forget(self) -> None:
         """Its file was all."""

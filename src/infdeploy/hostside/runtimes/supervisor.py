@@ -13,7 +13,7 @@ import xmlrpc.client
 from typing import Any
 
 from .. import commands, disk, escaping, web
-from ..calls import HostError
+from ..calls import HostError, comes_true
 from ..layout import Layout
 from .base import STOP_TIMEOUT, Runner, Status
 
@@ -99,19 +99,16 @@ class Program(Runner):
             disk.delete(path)
         with _daemon_lock:
             if not glob.glob(f"{glob.escape(self.layout.supervisor)}/programs/*.conf") and self._ask("shutdown"):
-                deadline = time.monotonic() + 30
-                while os.path.exists(f"{self.layout.supervisor}/supervisord.pid") and time.monotonic() < deadline:
-                    time.sleep(0.05)
+                comes_true(lambda: not os.path.exists(f"{self.layout.supervisor}/supervisord.pid"), 30)
 
     def log_command(self, lines: int, since: float, follow: bool = False) -> list[str]:
         return ["tail", "-n", str(lines), *["-F"] * follow, self.layout.program_log(self.name)]
 
     def _wait_while(self, states: tuple[str, ...], timeout: float) -> None:
-        deadline = time.monotonic() + timeout
-        while (self._ask("getProcessInfo", self.name) or {}).get("statename") in states:
-            if time.monotonic() > deadline:
-                raise HostError("timeout", f"{self.name} is stuck", f"look in {self.layout.supervisor}/logs")
-            time.sleep(0.05)
+        if not comes_true(
+            lambda: (self._ask("getProcessInfo", self.name) or {}).get("statename") not in states, timeout
+        ):
+            raise HostError("timeout", f"{self.name} is stuck", f"look in {self.layout.supervisor}/logs")
 
     def _start_daemon(self) -> None:
         folder, socket = self.layout.supervisor, _socket(self.layout)

@@ -98,8 +98,7 @@ class Unit(Runner):
         return tuple(sorted(path for pattern in patterns for path in glob.glob(pattern)))
 
     def _show(self) -> dict[str, str]:
-        lines = commands.must(["systemctl", "show", f"--property={_PROPERTIES}", self.unit])
-        return {key: value for key, _, value in (line.partition("=") for line in lines)}
+        return commands.unit_properties(self.unit, _PROPERTIES)
 
 
 def _ending(code: str, status: str) -> str:
