@@ -151,6 +151,9 @@ class Server:
         if reply.status in _BUSY:
             raise NotYet(f"{route} answers {reply.status}", reply.status)
         answer = reply.json()
+        if self._probe["task"] == "rerank" and isinstance(answer, list):
+            # SGLang answers with the bare list that other engines put under `results`.
+            answer = {"results": answer}
         if reply.status != 200 or not isinstance(answer, dict):
             fix = "if this model does not do that, set `readiness.task`"
             if reply.status in (401, 403):
