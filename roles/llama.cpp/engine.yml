@@ -27,6 +27,12 @@ metrics:
   running: ["llamacpp:requests_processing"]
   waiting: ["llamacpp:requests_deferred"]
   progress: ["llamacpp:n_decode_total"]
+flag_env_prefix: LLAMA_ARG_
+tasks:
+  flags: {reranking: rerank, embeddings pooling=rank: rerank, embeddings pooling=none: none, embeddings: embedding}
+listening:
+  tls: [ssl-cert-file ssl-key-file]
+  prefix_flag: api-prefix
 help_flag: --help
 speculation:
   method: spec-type

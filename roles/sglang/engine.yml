@@ -41,6 +41,18 @@ metrics:
   kv_use: ["sglang:token_usage"]
   progress: ["sglang:realtime_tokens_total", "sglang:generation_tokens_total", "sglang:num_used_tokens"]
 
+tasks:
+  follows_model: true
+  overrides_flag: json-model-override-args
+  chat_flags: [chat-template, tokenizer-path, reasoning-parser, tool-call-parser]
+  flags: {skip-tokenizer-init: none, encoder-only: none, is-embedding: embedding}
+listening:
+  tls: [ssl-certfile]
+  refused:
+    grpc-mode: speaks gRPC in place of HTTP
+    smg-grpc-mode: speaks gRPC in place of HTTP
+other_hub_env: SGLANG_USE_MODELSCOPE
+
 help_flag: --help
 nodes_flag: nnodes
 ranks:

@@ -23,6 +23,7 @@ metrics:
   running: ["tgi_batch_current_size"]
   waiting: ["tgi_queue_size"]
   progress: ["tgi_batch_inference_count"]
+tasks: {follows_model: true, chat_flags: [tokenizer-config-path]}
 help_flag: --help
 speculation:
   # It finds Medusa heads in the model, and otherwise uses n-grams.

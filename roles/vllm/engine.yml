@@ -25,6 +25,37 @@ metrics:
   kv_use: ["vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"]
   progress: ["vllm:generation_tokens_total", "vllm:prompt_tokens_total"]
 
+tasks:
+  follows_model: true
+  pools_packaged_models: true
+  overrides_flag: hf-overrides
+  chat_flags: [chat-template, tokenizer, tokenizer-mode, reasoning-parser, tool-call-parser]
+  flags:
+    skip-tokenizer-init: none
+    tokens-only: none
+    mm-encoder-only: none
+    runner=generate: chat
+    convert=classify: rerank
+    convert=reward: none
+    convert=embed: embedding
+    runner=pooling: embedding
+    task=generate: chat
+    task=embed: embedding
+    task=embedding: embedding
+    task=score: rerank
+    task=classify: none
+    task=reward: none
+    task=transcription: transcription
+listening:
+  tls: [ssl-certfile]
+  refused:
+    uds: listens on a Unix socket in place of its port
+    grpc: speaks gRPC in place of HTTP
+    headless: has no HTTP server
+    api-server-count=0: has no HTTP server
+    ssl-cert-reqs=2 ssl-certfile: takes only clients that have a certificate
+other_hub_env: VLLM_USE_MODELSCOPE
+
 # Plain --help lists only the groups of flags.
 help_flag: --help=all
 nodes_flag: nnodes

@@ -301,3 +301,21 @@ def test_a_damaged_file_is_imported_or_refused(tmp_path_factory, text, data):
         assert infdeploy.import_servers(text=text, folder=folder).services
     except infdeploy.BadInput as error:
         assert error.findings and not list(folder.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("line", "task"),
+    [
+        ("vllm serve openai/whisper-large-v3", "transcription"),
+        ("vllm serve acme/m --runner pooling", "embedding"),
+        ("vllm serve acme/bge-reranker --runner pooling", "rerank"),
+        ("vllm serve acme/m --task score", "rerank"),
+        ("llama-server -m /m.gguf --embedding --pooling rank", "rerank"),
+        ("vllm serve acme/embedded-c-coder", None),
+    ],
+)
+def test_a_server_that_does_not_chat_gets_its_task(offline, line, task):
+    offline.write("serve.sh", line)
+    assert offline.execute(["infdeploy", "import", "serve.sh", "-o", "out"]).status in (0, 1)
+    [service] = yaml.safe_load((offline.folder / "out/playbooks/site.yml").read_text())
+    assert service.get("readiness", {}).get("task") == task

@@ -166,6 +166,20 @@ def test_context_limit():
     assert said(fit(flags, version="0.35.0", **yarn)) == [("warning", too_long)]
 
 
+@pytest.mark.parametrize(
+    ("version", "env", "severity"),
+    [
+        ("0.4.10.post2", {}, "warning"),
+        ("0.5.0rc2", {}, "warning"),
+        ("0.4.10.post2", {"SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN": "0"}, "error"),
+        ("0.5.1", {}, "error"),
+    ],
+)
+def test_old_sglang_only_warns_of_a_long_context(version, env, severity):
+    result = fit("--context-length 100000", engine="sglang", version=version, env=env, max_position_embeddings=32768)
+    assert said(result) == [(severity, "context-too-long")]
+
+
 def test_dtype_on_old_cards():
     short, refused = "--max-model-len 4096", [("error", "dtype-unsupported")]
     assert said(fit(f"{short} --dtype bfloat16", "v100")) == refused

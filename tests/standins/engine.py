@@ -4,6 +4,8 @@
 It reads --host, --port, --served-model-name, --model, --model-path, --config and the word after "serve". The first
 of each counts, and every other argument is ignored. Given no model name, it accepts any.
 
+With --ssl-certfile and --ssl-keyfile it speaks HTTPS, and with --api-prefix its routes start with that.
+
 Given --nnodes or NNODES above 1 it is a rank, and meets the others at the address that vLLM's or SGLang's flags, or
 torchrun's variables, give. Rank 0 loads once all have come, with its own VERSION. If one then goes, rank 0 stays
 healthy and cannot generate; if rank 0 goes, the others exit. With --headless there is no HTTP.
@@ -196,6 +198,12 @@ class Engine(socketserver.ThreadingTCPServer):
         port = option("--port") or os.environ.get("PORT") or 8000
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, int(port)), Handler)
+        if option("--ssl-certfile"):
+            import ssl
+
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(option("--ssl-certfile"), option("--ssl-keyfile"))
+            self.socket = context.wrap_socket(self.socket, server_side=True)
         self.side = option("--disaggregation-mode")
         if self.side == "prefill":
             self.bootstrap = Bootstrap((host, int(option("--disaggregation-bootstrap-port"))))
@@ -246,6 +254,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def dispatch(self, routes):
         self.route = self.path.partition("?")[0]
+        if prefix := option("--api-prefix"):
+            self.route = self.route.removeprefix(prefix) if self.route.startswith(prefix) else "/outside"
         self.body = self.read_body()
         self.faults = faults()
         if self.route == "/debug":

@@ -49,6 +49,10 @@ class Engine:
     disaggregation: Mapping[str, Any] = field(default_factory=dict)
     metrics: Mapping[str, Sequence[str]] = field(default_factory=dict)
     readiness: Mapping[str, Any] = field(default_factory=dict)
+    tasks: Mapping[str, Any] = field(default_factory=dict)
+    listening: Mapping[str, Any] = field(default_factory=dict)
+    flag_env_prefix: str | None = None
+    other_hub_env: str | None = None
     title: str = ""
     other_names: Sequence[str] = ()
     packages: Sequence[str] = ()

@@ -1,7 +1,8 @@
 """Describes a model for sizing, from a path or a hub repository, without reading its weights.
 
 A description has `config` (config.json less its long lists), `weight_bytes`, `format`, `stored_dtype` (what most of
-the bytes are, if a header told) and `pooling` (whether it is packaged as an embedding model).
+the bytes are, if a header told) and `pooling` (whether it is packaged as an embedding model). A base model's also has
+`lacks_chat_template`.
 """
 
 from __future__ import annotations
@@ -77,7 +78,8 @@ class _Files:
         config = None if variant else self._config()
         weights = None if config is None else self._weights()
         if config is not None and weights:
-            return {"config": _trimmed(config), **weights, "pooling": "modules.json" in self._sizes}
+            base = {"lacks_chat_template": True} if self._lacks_chat_template() else {}
+            return {"config": _trimmed(config), **weights, "pooling": "modules.json" in self._sizes, **base}
         ggufs = sorted({_first_part(name) for name in self._sizes if name.endswith(".gguf") and "mmproj" not in name})
         wanted = [name for name in ggufs if not variant or _is_variant(name, variant)]
         if len(wanted) == 1:
@@ -101,6 +103,19 @@ class _Files:
             raise self.damaged(parts[0], str(error)) from None
         weights = {"weight_bytes": sum(self._sizes[part] for part in parts), "format": "gguf", "stored_dtype": None}
         return {"config": _trimmed(config), **weights, "pooling": False}
+
+    def _lacks_chat_template(self) -> bool:
+        """True only where the tokenizer's files leave no doubt."""
+        # Mistral's tokenizers and DeepSeek's `encoding` folder have code in place of a template.
+        others = r"chat_template\.|tekken\.json|tokenizer\.model\.v|encoding/"
+        if "tokenizer_config.json" not in self._sizes or any(re.match(others, name) for name in self._sizes):
+            return False
+        try:
+            tokenizer = self._json("tokenizer_config.json")
+        except HostError:
+            # The size of the model is still worth knowing.
+            return False
+        return not tokenizer.get("chat_template") and not tokenizer.get("auto_map")
 
     def _config(self) -> Json | None:
         if "config.json" not in self._sizes:

@@ -15,6 +15,9 @@ from .runtimes import Runner, Status
 _PROGRESS_INTERVAL = 2
 # A health route that does not exist will not appear by waiting for half an hour.
 _PATIENCE_WITH_NO_ROUTE = 30
+_PATIENCE_WITH_NO_ANSWER = 2
+# Redirects, and refusals of the request itself. A server that is loading answers 503, or nothing.
+_NO_ROUTE = (301, 302, 307, 308, 400, 401, 403, 404, 405)
 
 
 class Readiness:
@@ -24,6 +27,7 @@ class Readiness:
         self.first = runner.status()
         self._identity = processes.identity(self.first.pid) if self.first.running else None
         self._no_route_since: float | None = None
+        self._next_protocol_check: float | None = None
 
     def wait(self, timeout: float, is_called_off: Callable[[], bool] = lambda: False) -> Json:
         began = reported = time.monotonic()
@@ -87,14 +91,25 @@ class Readiness:
         route, status = self._probe["health_endpoint"], self._server.health()
         # A launcher adds that route once the server is up.
         is_coming = route == "/health" and (self._runner.release.get("group") or {}).get("has_launcher")
-        if status not in (404, 405) or is_coming:
+        if status not in _NO_ROUTE or is_coming:
             self._no_route_since = None
         elif self._no_route_since is None:
             self._no_route_since = time.monotonic()
         elif time.monotonic() - self._no_route_since > _PATIENCE_WITH_NO_ROUTE:
-            raise HostError("no-health-route", f"{route} answers {status}", "set `readiness.health_endpoint`")
+            fix = "give the service the engine's key as `api_key`, or " if status in (401, 403) else ""
+            raise HostError("no-health-route", f"{route} answers {status}", f"{fix}set `readiness.health_endpoint`")
+        if status in (None, 400):
+            self._check_protocol()
         if status != 200:
             raise NotYet(f"{route} answers {status}" if status else f"{route} does not answer")
+
+    def _check_protocol(self) -> None:
+        """Does so only now and then, as each try leaves a complaint in the log of a server that is as it should be."""
+        if self._next_protocol_check is None:
+            self._next_protocol_check = time.monotonic() + _PATIENCE_WITH_NO_ANSWER
+        elif time.monotonic() > self._next_protocol_check:
+            self._server.require_protocol()
+            self._next_protocol_check = time.monotonic() + _PATIENCE_WITH_NO_ROUTE
 
     def _exercise(self) -> Json:
         model = self._server.model_name()
@@ -109,7 +124,7 @@ class Readiness:
         answers = []
         for check in self._probe["checks"]:
             self._call.progress("checking", check["prompt"])
-            answers.append(self._server.check(model, check["prompt"], check["expect"]))
+            answers.append(self._server.check(model, check))
         return {"model": model, "answers": answers, "warnings": warnings}
 
     def _check_key(self, model: str) -> list[Json]:

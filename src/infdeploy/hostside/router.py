@@ -75,7 +75,7 @@ def prove_pair(router: Json, member: Json, partner: Json) -> None:
             for _ in range(max(probe["warmup_requests"], 1)):
                 server.warm_up(probe["model"])
             for check in probe["checks"]:
-                server.check(probe["model"], check["prompt"], check["expect"])
+                server.check(probe["model"], check)
         except (HostError, NotYet) as error:
             code = error.code if isinstance(error, HostError) else "request-failed"
             fix = "look at both logs; the two have to reach each other, with the same model and transfer backend"

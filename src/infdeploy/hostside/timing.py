@@ -10,9 +10,7 @@ from typing import Any, ContextManager, Iterator, NamedTuple
 
 from . import web
 from .calls import HostError, Json
-from .probe import ROUTES, local_address, request_body, request_headers
-
-_REJECTED = (400, 422)
+from .probe import REJECTED, ROUTES, local_address, request_body, request_headers
 
 
 class Sample(NamedTuple):
@@ -41,17 +39,18 @@ class Target(NamedTuple):
     task: str
     model: str
     sampling: Json
-    # For a server that is reached by a URL: HTTPS, and what its routes start with.
-    is_secure: bool = False
+    # One of `web`'s kinds of TLS, and what the server's routes start with.
+    tls: str | None = None
     prefix: str = ""
 
     @classmethod
     def of(cls, release: Json, probe: Json, api_key: str | None, model: str) -> Target:
-        return cls(local_address(release), api_key, probe["task"], model, probe["greedy_sampling"])
+        tls, prefix = web.OWN if probe.get("tls") else None, probe.get("prefix", "")
+        return cls(local_address(release), api_key, probe["task"], model, probe["greedy_sampling"], tls, prefix)
 
     def ask(self, route: str, body: Json | None, timeout: float) -> ContextManager[tuple[int, Iterator[bytes]]]:
-        encoded, tls = None if body is None else json.dumps(body).encode(), web.VERIFIED if self.is_secure else None
-        return web.streaming(self.address, self.prefix + route, timeout, encoded, request_headers(self.api_key), tls)
+        encoded, headers = None if body is None else json.dumps(body).encode(), request_headers(self.api_key)
+        return web.streaming(self.address, self.prefix + route, timeout, encoded, headers, self.tls)
 
 
 class Refused(HostError):
@@ -77,7 +76,7 @@ def generate(target: Target, prompt: str, tokens: int, timeout: float) -> Sample
         try:
             return _stream(target, body, timeout)
         except Refused as refusal:
-            if refusal.status not in _REJECTED:
+            if refusal.status not in REJECTED:
                 raise
     return _stream(target, plain, timeout)
 

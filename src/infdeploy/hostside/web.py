@@ -17,6 +17,10 @@ VERIFIED, OWN = "verified", "own"
 _LARGEST_REPLY, _LONGEST_LINE = 16 << 20, 1 << 16
 
 
+class NotHttp(ConnectionError):
+    """The server answers in another protocol."""
+
+
 class Reply(NamedTuple):
     status: int
     text: str
@@ -119,8 +123,10 @@ def _head(stream: BinaryIO, deadline: float) -> tuple[int, dict[bytes, bytes]]:
     status, fields = 0, {}
     while status < 200:
         first = stream.readline(_LONGEST_LINE)
+        if not first:
+            raise ConnectionError("the connection was closed without an answer")
         if not first.startswith(b"HTTP/"):
-            raise ConnectionError("not an HTTP answer" if first else "the connection was closed without an answer")
+            raise NotHttp("not an HTTP answer")
         status = _number(first[len("HTTP/1.1 ") :][:3], 10)
         while line := stream.readline(_LONGEST_LINE).strip():
             name, _, value = line.lower().partition(b":")

@@ -6,9 +6,10 @@ import ipaddress
 import math
 import posixpath
 import re
-from typing import Any
 
 from infdeploy.engines.images import split_image
+from infdeploy.engines.serving import flags_in
+from infdeploy.engines.tasks import task_of
 from infdeploy.engines.wording import as_switch
 from infdeploy.formats.placeholders import HOME_MARK
 from infdeploy.hostside.recognising import CUSTOM
@@ -182,11 +183,8 @@ def _is_mounted_by_us(settings: Settings, mount: Mount) -> bool:
 
 def task(settings: Settings) -> str | None:
     """What a model that does not chat is asked, to prove it."""
-    flags: dict[str, Any] = settings.flags
-    said = {str(flags.get(name)) for name in ("task", "runner", "convert")}
-    name = posixpath.basename(settings.model).lower() if settings.engine.packages else ""
-    if as_switch(flags.get("reranking")) or "score" in said or "rerank" in name:
-        return "rerank"
-    is_embedding = flags.get("embeddings") or flags.get("is-embedding") or said & {"embed", "embedding", "pooling"}
-    is_named = re.search(r"embed|^(bge|e5|gte)-", name) or "text-embeddings-router" in program(settings)
-    return "embedding" if is_embedding or is_named else None
+    if "text-embeddings-router" in program(settings):
+        return "rerank" if "rerank" in settings.model.lower() else "embedding"
+    given = {name: str(value) for name, value in settings.flags.items() if as_switch(value) is not False}
+    found = task_of(settings.engine, flags_in(settings.engine, (), settings.env) | given, settings.model)
+    return None if found == "chat" else found

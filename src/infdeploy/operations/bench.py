@@ -22,6 +22,7 @@ from infdeploy.hostside.probe import GENERATING
 from infdeploy.hostside.recognising import CUSTOM
 from infdeploy.hostside.secrets import Redactor
 from infdeploy.hostside.timing import Refused, Target, generate
+from infdeploy.hostside.web import VERIFIED
 from infdeploy.operations.reports import Event, OnEvent, Report, ignore
 from infdeploy.planning.facts import Gpu
 from infdeploy.project.fleet import Fleet
@@ -220,7 +221,8 @@ def _target(endpoint: Endpoint) -> Target:
         raise bad_input("bad-endpoint", "the endpoint is no plain URL", fix) from None
     key = SecretSource(NOWHERE, env=endpoint.api_key_env).read(as_header=True) if endpoint.api_key_env else None
     prefix = url.path.rstrip("/").removesuffix("/completions").removesuffix("/chat").removesuffix("/v1")
-    return Target((url.hostname, port), key, "chat", "", {"temperature": 0}, url.scheme == "https", prefix)
+    tls = VERIFIED if url.scheme == "https" else None
+    return Target((url.hostname, port), key, "chat", "", {"temperature": 0}, tls, prefix)
 
 
 def _with_task(target: Target) -> Target:

@@ -22,6 +22,7 @@ from infdeploy.planning.batches import warn_of_downtime
 from infdeploy.planning.found_versions import with_found_versions
 from infdeploy.planning.gateways import plan_gateways
 from infdeploy.planning.plan import Step, make_plan
+from infdeploy.planning.probing import with_tasks
 from infdeploy.planning.role_files import RoleFiles
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.loading import load_project
@@ -160,7 +161,9 @@ class _Planned(NamedTuple):
 def _plan(session: Session, roles: RoleFiles, secrets: Mapping[SecretSource, str], refresh: bool) -> _Planned:
     upstream = Upstream(session, secrets)
     steps, pins = plan_steps(session, roles, secrets, upstream, refresh)
-    return _Planned(steps, pins, upstream, survey(session, upstream, steps))
+    supplies = survey(session, upstream, steps)
+    descriptions = {(one.step.host, one.step.service): one.description for one in supplies}
+    return _Planned(with_tasks(steps, descriptions, session.findings), pins, upstream, supplies)
 
 
 def plan_steps(

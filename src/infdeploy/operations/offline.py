@@ -18,6 +18,7 @@ from infdeploy.operations.reports import Report
 from infdeploy.planning.facts import HostFacts, assume
 from infdeploy.planning.gateways import plan_gateways
 from infdeploy.planning.plan import Step, make_plan
+from infdeploy.planning.probing import check_reachable
 from infdeploy.planning.role_files import RoleFiles
 from infdeploy.project import places
 from infdeploy.project.extra_vars import read_extra_vars
@@ -84,6 +85,7 @@ def list_inventory(fleet: Fleet, host: str | None = None, findings: Findings | N
 def plan_offline(project: Project, roles: RoleFiles, findings: Findings) -> list[Step]:
     try:
         steps = make_plan(project, _assumed(project), roles, {}, findings)
+        check_reachable(steps, findings)
         plan_gateways(project, _assumed(project), steps, roles, {}, findings)
         return steps
     except BadInput as error:

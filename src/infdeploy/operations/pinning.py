@@ -124,6 +124,12 @@ class _Chooser:
             return self._unresolved(service, "image", failure, is_needed=True, previous=own.images.get(reference))
 
     def _model(self, host: Host, service: Service, repository: Repository, own: Pins) -> str | None:
+        if service.other_hub_setting and repository.reference not in service.prefetch:
+            message = f"{service.name}: with {service.other_hub_setting} set, its weights are neither pinned nor staged"
+            fix = "the engine fetches them as it starts; allow for that in `readiness.timeout`"
+            self._session.findings.warn("not-pinned", message, fix, service.origin_of("env"))
+            # The other hub knows none of Hugging Face's commits. A replica that runs with one keeps its release.
+            return own.models.get(repository.reference)
         is_kept, pin = self._kept("models", repository.reference, own)
         if is_kept:
             return pin

@@ -58,7 +58,12 @@ def of_rollout(session: Session, rollout: Rollout) -> Report:
     started += [step for step, result in results.items() if result == "done"]
     supervised = {step.host for step in started if step.release and step.release.runtime == "supervisor"}
     models = {turn.step.service: turn.model for turn in turns if turn.model}
-    gateways = [_gateway_outcome(session, step, result, models.get(step.service)) for step, result in results.items()]
+    # Only a step knows the task that was worked out from the model.
+    specs = {turn.step.service: turn.step.spec for turn in turns if turn.step.spec}
+    gateways = [
+        _gateway_outcome(session, step, result, models.get(step.service), specs.get(step.service))
+        for step, result in results.items()
+    ]
     fronts = {gateway.service: gateway for gateway in reversed(gateways) if gateway.endpoint}
     return Report(
         findings=tuple(session.findings),
@@ -88,7 +93,8 @@ def _outcome(session: Session, turn: Turn, front: Gateway | None) -> Replica:
         return replica
     if front:
         return replace(replica, endpoint=front.endpoint, curl=front.curl)
-    endpoint, ssh = _reach(session, step.host, "http", step.release.bind, step.release.port)
+    scheme = "https" if step.spec.probe.tls else "http"
+    endpoint, ssh = _reach(session, step.host, scheme, step.release.bind, step.release.port)
     return replace(replica, endpoint=endpoint, curl=_curl(endpoint, step.spec, turn.model or step.spec.model, ssh))
 
 
@@ -99,10 +105,12 @@ def _gateway(step: GatewayStep) -> Gateway:
     return Gateway(step.service, step.host, step.name, step.action, release.port, reasons)
 
 
-def _gateway_outcome(session: Session, step: GatewayStep, result: Result, model: str | None) -> Gateway:
+def _gateway_outcome(
+    session: Session, step: GatewayStep, result: Result, model: str | None, spec: Service | None
+) -> Gateway:
     gateway, release = replace(_gateway(step), result=result), step.release or (step.deployed and step.deployed.release)
     specs = (host.services[step.service] for host in session.project.hosts.values() if step.service in host.services)
-    service = next(specs, None)
+    service = spec or next(specs, None)
     if result != "done" or step.is_leaving or not release or not service:
         return gateway
     endpoint, ssh = _reach(session, step.host, "https" if release.tls else "http", release.bind, release.port)
@@ -121,10 +129,16 @@ def _reach(session: Session, host: str, scheme: str, listen: str, port: int) -> 
 
 def _curl(endpoint: str, service: Service, model: str, ssh: list[str]) -> str:
     task = service.probe.pairing["probe"]["task"] if service.probe.pairing else service.probe.task
-    words = ["curl", "-sS", endpoint + ROUTES.get(task, service.probe.health_endpoint)]
+    route = service.probe.prefix + ROUTES[task] if task in ROUTES else service.probe.health_endpoint
+    words = ["curl", "-sS", endpoint + route]
+    if service.probe.tls:
+        # The certificate is for the name that clients use, and this is the address that the server binds.
+        words.append("--insecure")
     if service.api_keys:
         words += ["-H", "@-"]
-    if task in ROUTES:
+    if task == "transcription":
+        words += ["--form-string", f"model={model}", "-F", "file=@speech.wav"]
+    elif task in ROUTES:
         body = json.dumps(request_body(task, model, _PROMPT, _MAX_TOKENS))
         words += ["-H", "Content-Type: application/json", "-d", body]
     line = shlex.join(words)

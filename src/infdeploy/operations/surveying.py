@@ -10,7 +10,7 @@ from infdeploy.hostside.downloads import UNREACHABLE
 from infdeploy.operations.parallel import in_parallel
 from infdeploy.operations.peer_checks import check_peers
 from infdeploy.operations.session import Session
-from infdeploy.operations.upstream import Upstream
+from infdeploy.operations.upstream import Upstream, is_described
 from infdeploy.planning.image_checks import check_image
 from infdeploy.planning.pins import LOCAL, Pins, repositories
 from infdeploy.planning.plan import Step
@@ -37,6 +37,8 @@ class Supplies:
     layers: list[dict[str, Any]] = field(default_factory=list)
     # For each disk, and each thing to be put on it, its bytes.
     disk_needs: list[tuple[dict[str, Any], dict[str, int]]] = field(default_factory=list)
+    # Of the model itself, as `hostside.model_files` gives it.
+    description: dict[str, Any] | None = None
 
     @property
     def pins(self) -> Pins:
@@ -112,21 +114,22 @@ def _survey_models(session: Session, upstream: Upstream, supplies: Supplies) -> 
     if not named and not paths and not is_sized:
         return
     question = {"cache": release.model_cache, "models": supplies.models, "paths": paths}
-    seen = session.call(
-        step.host, service.name, "survey_models", **question, sized=release.model_path if is_sized else None
-    )
+    described_path = release.model_path if is_described(service) else None
+    seen = session.call(step.host, service.name, "survey_models", **question, sized=described_path)
+    described = (model["description"] for model in supplies.models if model["is_sized"])
+    supplies.description = next(described, seen["description"])
     supplies.disk_needs.append((seen["disk"], seen["missing"]))
     for path in seen["absent_paths"]:
         message = f"{step.host} has no {path}, which {service.name} needs"
         session.findings.error("no-such-path", message, "put it there, or correct the path", service.origin_of("model"))
     # A first start may as well try for itself. A server that works is not stopped on that chance.
     proven = {reference.partition("@")[0] for reference in step.deployed.pins.models} if step.deployed else set()
-    for repo in set(seen["uncached"]) - proven if step.was_serving and service.engine.command else ():
+    needs_the_hub = step.was_serving and service.engine.command and not service.other_hub_setting
+    for repo in set(seen["uncached"]) - proven if needs_the_hub else ():
         message = f"{step.host} does not have {repo}, and no hub can be reached for it"
         session.findings.error("model-unavailable", message, "restore the route, or set HF_ENDPOINT in `env`")
     if is_sized and not seen["absent_paths"]:
-        described = (model["description"] for model in supplies.models if model["is_sized"])
-        _check_fit(session, supplies, next(described, seen["description"]))
+        _check_fit(session, supplies, supplies.description)
 
 
 def _check_fit(session: Session, supplies: Supplies, description: dict[str, Any] | None) -> None:
@@ -143,7 +146,7 @@ def _check_fit(session: Session, supplies: Supplies, description: dict[str, Any]
     engine, command = service.engine.name, service.command
     count = len(gpus) * max(len(supplies.release.nodes), 1)
     fit = check_fit(
-        engine, command.words, description, card, count, engine_version=command.engine_version, env=service.env
+        engine, command.words, description, card, count, engine_version=command.engine_version, env=service.server_env
     )
     # With no host in the message, hosts that are alike give one finding.
     session.findings.extend(

@@ -44,7 +44,7 @@ class Upstream:
 
     def hub_env(self, service: Service, host: str | None = None) -> dict[str, str]:
         """For a host; without one, for this machine, which has its own proxies and is not the one kept offline."""
-        given = {**service.env, **{name: self._secrets.get(source, "") for name, source in service.secrets.items()}}
+        given = service.server_env | {name: self._secrets.get(source, "") for name, source in service.secrets.items()}
         wanted = (*_HUB_VARIABLES, "HF_HUB_OFFLINE", *PROXY_VARIABLES) if host else _HUB_VARIABLES
         env = {name: value for name, value in given.items() if name.upper() in wanted and value}
         return {**env, "HF_HOME": self._cache(host, service)} if host else env
@@ -95,7 +95,7 @@ class Upstream:
             "repo": repository.name,
             "commit": commit,
             "load_format": repository.load_format,
-            "is_sized": repository.is_the_model and service.engine.name in SIZED_ENGINES,
+            "is_sized": repository.is_the_model and is_described(service),
         }
         if commit is None:
             return {**model, "files": [], "description": None}
@@ -141,6 +141,11 @@ class Upstream:
         if isinstance(answer := self._answers[key], HostFailure):
             raise answer
         return answer
+
+
+def is_described(service: Service) -> bool:
+    """Tells whether the model's config is worth reading: for its size, or for its task."""
+    return service.engine.name in SIZED_ENGINES or bool(service.engine.tasks.get("follows_model"))
 
 
 def _parts(service: Service) -> tuple[str, str | None, str | None]:

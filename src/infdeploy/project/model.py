@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from infdeploy.engines.command import Command, VersionGuess
 from infdeploy.engines.roles import Engine
+from infdeploy.engines.serving import flags_in
 from infdeploy.findings import Origin
 from infdeploy.formats import Template
 from infdeploy.hostside.layout import API_KEY, SYSTEM_ROOT
@@ -54,7 +55,7 @@ class Probe:
     model_is_certain: bool
     busy_gauges: tuple[str, ...]
     drain_timeout: float
-    checks: tuple[Mapping[str, str], ...]
+    checks: tuple[Mapping[str, Any], ...]
     health_endpoint: str = "/health"
     timeout: float = 1800
     request_timeout: float = 60
@@ -72,6 +73,15 @@ class Probe:
     has_gateway: bool = False
     # For one `side` of a prefill and decode pair: the `probe` that is made through a router, and `bootstrap_port`.
     pairing: Mapping[str, Any] | None = None
+    # Whether the server itself speaks HTTPS, and what it puts before its routes. `health_endpoint` has that already.
+    tls: bool = False
+    prefix: str = ""
+    # Its task is `none` because no request is known for its model, and not because the files say so.
+    has_no_known_task: bool = False
+
+    @property
+    def needs_text(self) -> bool:
+        return bool(self.checks) or self.max_slowdown is not None
 
     @property
     def bootstrap_port(self) -> int | None:
@@ -80,7 +90,9 @@ class Probe:
 
     def to_json(self) -> dict[str, Any]:
         """As a host gives it back, with lists for tuples, so that the two can be compared."""
-        fields = {key: value for key, value in vars(self).items() if key != "pairing" or value}
+        # These are left out while unset, so that a probe which was stored without them is still the same probe.
+        optional = ("pairing", "tls", "prefix", "has_no_known_task")
+        fields = {key: value for key, value in vars(self).items() if key not in optional or value}
         return dict(json.loads(json.dumps(fields, default=dict)))
 
 
@@ -194,6 +206,23 @@ class Service:
     # `bind` is a guess at the host's address, until the host has been asked.
     binds_own_address: bool = False
     nodes: Nodes | None = None
+    # No file sets `readiness.task`, so the probe's is a first guess, until the model's config has been read.
+    derives_task: bool = False
+
+    @property
+    def server_env(self) -> dict[str, str]:
+        """The variables that the files give the server."""
+        return {**self.engine.env, **self.template.env, **self.env}
+
+    @property
+    def flags(self) -> dict[str, str]:
+        return flags_in(self.engine, self.command.words, self.server_env)
+
+    @property
+    def other_hub_setting(self) -> str | None:
+        """The variable that makes the engine fetch its models from another hub than Hugging Face's."""
+        name = self.engine.other_hub_env
+        return name if name and self.server_env.get(name, "").strip().lower() in ("1", "true") else None
 
     @property
     def own_cache_setting(self) -> str | None:

@@ -111,13 +111,14 @@ def can_pair(name: str, gateway: Gateway, services: Mapping[str, Sequence[Servic
 def as_side(service: Service, side: str, decode: Service) -> Service:
     """Neither side generates alone, so on its host only its health route is asked. The rest goes through a router."""
     checks = service.probe.checks if side == "decode" else (*decode.probe.checks, *service.probe.checks)
-    pairing: dict[str, object] = {"side": side, "probe": replace(decode.probe, checks=checks).to_json()}
+    task = "chat" if decode.derives_task else decode.probe.task
+    pairing: dict[str, object] = {"side": side, "probe": replace(decode.probe, checks=checks, task=task).to_json()}
     pairing["shared"] = _shared(service)
     if side == "prefill":
         given = _value(service.command.words, service.engine.disaggregation["bootstrap_port_flag"])
         pairing["bootstrap_port"] = int(given) if given and given.isdigit() else service.port + _BOOTSTRAP_OFFSET
     probe = replace(service.probe, task="none", checks=(), has_gateway=True, pairing=pairing)
-    return replace(service, probe=probe, api_key=decode.api_key, api_keys=decode.api_keys)
+    return replace(service, probe=probe, derives_task=False, api_key=decode.api_key, api_keys=decode.api_keys)
 
 
 def warn_if_unpaired(service: Service, findings: Findings) -> None:

@@ -10,8 +10,10 @@ from typing import Any
 
 from infdeploy.documents.schema import check
 from infdeploy.documents.tree import Table
+from infdeploy.engines import serving
 from infdeploy.engines.command import Command
 from infdeploy.engines.roles import LAUNCHER, Engine, Engines
+from infdeploy.engines.tasks import task_of
 from infdeploy.findings import BadInput, Findings, Origin
 from infdeploy.formats import Overrides, Template, read_template, read_template_document
 from infdeploy.formats.placeholders import Lookup
@@ -125,6 +127,7 @@ class ServiceReader:
             gpu_share=keys.get("gpu_share"),
             prefetch=tuple(keys.get("prefetch", ())),
             nodes=nodes,
+            derives_task="task" not in _readiness(keys, template, engine),
         )
 
     def _bundle(self, files: Any, template: Template, engine: Engine) -> bundles.Bundle | None:
@@ -151,8 +154,12 @@ def _api_keys(keys: Table, template: Template) -> tuple[SecretSource, ...]:
     return tuple(map(_secret, keys["api_key"] if isinstance(keys["api_key"], list) else [keys["api_key"]]))
 
 
+def _readiness(keys: Table, template: Template, engine: Engine) -> dict[str, Any]:
+    return {**engine.readiness, **template.readiness, **keys.get("readiness", {})}
+
+
 def _probe(keys: Table, template: Template, engine: Engine, command: Command, model: str, findings: Findings) -> Probe:
-    readiness = {**engine.readiness, **template.readiness, **keys.get("readiness", {})}
+    readiness = _readiness(keys, template, engine)
     for key in readiness.keys() & {"timeout", "request_timeout"}:
         readiness[key] = seconds(readiness[key])
         if not readiness[key]:
@@ -168,7 +175,14 @@ def _probe(keys: Table, template: Template, engine: Engine, command: Command, mo
         message = f"checks need generated text, and readiness.task is {readiness['task']}"
         findings.error("bad-check", message, "remove the checks", keys.origin_of("checks"))
     slowdown = keys.get("rollout", {}).get("max_slowdown")
+    flags = serving.flags_in(engine, command.words, {**engine.env, **template.env, **keys.get("env", {})})
+    prefix = serving.route_prefix(engine, flags)
+    readiness.setdefault("health_endpoint", f"{prefix}/health")
+    readiness.setdefault("tls", serving.tls_flag(engine, flags) is not None)
+    if not checks and slowdown is None:
+        readiness.setdefault("task", task_of(engine, flags, model) or "chat")
     return Probe(
+        prefix=prefix,
         max_slowdown=float(slowdown[:-1]) / 100 if isinstance(slowdown, str) else slowdown,
         max_concurrent=template.capacity.max_concurrent if "gateway" in keys and not engine.launcher else None,
         has_gateway="gateway" in keys,

@@ -13,5 +13,7 @@ def rules_for(engine: str, version: str | None = None) -> EngineRules | None:
     """With no version that can be read, the newest: it is the most generous, so its errors hold for the others."""
     numbers = re.match(r"v?(\d{1,4})\.(\d{1,4})", version or "")
     release = (int(numbers[1]), int(numbers[2])) if numbers else NEWEST
-    known: dict[str, EngineRules] = {"vllm": Vllm(release), "sglang": Sglang()}
+    # SGLang began to refuse a context beyond the model's in 0.5.1.
+    is_lenient = release < (0, 5) or bool(re.match(r"v?0\.5\.0(?!\d)", version or ""))
+    known: dict[str, EngineRules] = {"vllm": Vllm(release), "sglang": Sglang(allows_long_context=is_lenient)}
     return known.get(engine)

@@ -87,6 +87,10 @@ class EngineRules(Protocol):
     def long_context_variable(self) -> str: ...
 
     @property
+    def allows_long_context(self) -> bool:
+        """Whether it only warns of a context beyond the model's, where that variable is not set."""
+
+    @property
     def needs_room_for_full_request(self) -> bool: ...
 
     def read_launch(self, flags: Flags) -> Launch: ...

@@ -55,11 +55,12 @@ def _context(rules: EngineRules, config: Config, launch: Launch, env: Mapping[st
     limit, flag = rules.context_limit(config), rules.flag_names["context"]
     if limit is None or launch.context is None or launch.context <= limit.accepted:
         return
-    if str(env.get(rules.long_context_variable, "")).strip().lower() in ("1", "true", "yes", "y"):
+    if str(env.get(rules.long_context_variable, "")).strip().lower() in ("1", "true", "yes", "y", "on"):
         return
+    only_warns = rules.allows_long_context and rules.long_context_variable not in env
     # The outer config of a multimodal model can state a limit that the language model's part does not.
     outer = config.is_nested and {"max_position_embeddings", "model_max_length", "rope_scaling"} & config.whole.keys()
-    is_sure = launch.context > limit.highest and not outer
+    is_sure = launch.context > limit.highest and not outer and not only_warns
     message = f"{flag} {launch.context} is beyond the model's limit of {limit.accepted} tokens"
     fix = f"lower it to {limit.accepted}, or raise max_position_embeddings with {rules.flag_names['overrides']}"
     yield Finding("error" if is_sure else "warning", "context-too-long", message, fix + " along with RoPE scaling")

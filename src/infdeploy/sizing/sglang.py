@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import ClassVar
 
 from infdeploy.sizing.cache import stage_share, token_bytes
@@ -30,7 +31,10 @@ _UNMODELLED = (
 )
 
 
+@dataclass(frozen=True)
 class Sglang:
+    allows_long_context: bool = False
+
     title: ClassVar[str] = "SGLang"
     flag_names: ClassVar[dict[str, str]] = {
         "tp": "--tp-size",

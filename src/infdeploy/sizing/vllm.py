@@ -59,6 +59,7 @@ class Vllm:
     }
     fp8_cache: ClassVar[str] = "fp8"
     long_context_variable: ClassVar[str] = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
+    allows_long_context: ClassVar[bool] = False
     needs_room_for_full_request: ClassVar[bool] = True
 
     def read_launch(self, flags: Flags) -> Launch:
