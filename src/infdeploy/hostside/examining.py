@@ -115,6 +115,9 @@ class _Examination:
         if restarts >= LOOP_RESTARTS:
             self._since = self._settled_at
             return HostError("crash-loop", "it keeps crashing", "its log says why")
+        if restarts:
+            self._since = self._settled_at
+            return HostError("loading", "it is loading again after a crash", "wait for it; its log says why it crashed")
         said = logs.latest_line(self._runner, started - 1)
         return HostError("loading", "it is still loading", "wait for it", [said] if said else [])
 

@@ -6,9 +6,9 @@ import contextlib
 import re
 import time
 
-from . import commands
+from . import commands, log_lines
 from .calls import Call, HostError, Json
-from .diagnosis import SOURCE_LINE, diagnose
+from .diagnosis import diagnose
 from .runtimes import Runner, runner_for
 from .secrets import Secrets
 from .store import Store
@@ -18,10 +18,14 @@ _TROUBLE = re.compile(
     r"|failed to|address already in use|unrecognized arguments|invalid argument|segmentation fault",
     re.IGNORECASE,
 )
+# The frames of a traceback, after any prefix of the logger's, and the carets under them.
+_FRAME = re.compile(r"(^|[\])] ) {4,}\S|Traceback \(most recent call last\)|^\W*$")
 _CAUSES_SHOWN, _LAST_LINES_SHOWN, _WIDEST = 8, 10, 500
-_LINES_SEARCHED = 5000
+_LINES_SEARCHED, _LATEST_LINES = 5000, 200
 # These failures say all that there is to say, whatever the server may have logged on its way.
 _SELF_EXPLANATORY = ("check-failed", "too-slow", "key-not-enforced", "port-taken", "no-health-route", "gpu-held")
+# With these the log may end in a later start than the one that failed.
+_STARTED_AGAIN = ("crash-loop", "loading")
 _FOLLOW_LIMIT = 7 * 24 * 3600
 
 
@@ -30,10 +34,14 @@ def read(runner: Runner, lines: int, since: float) -> list[str]:
     return [] if status else list(map(Secrets(runner.layout, runner.name).redactor(), runner.log_lines(output, since)))
 
 
-def latest_line(runner: Runner, since: float) -> str:
+def latest_lines(runner: Runner, since: float) -> list[str]:
     # Progress bars redraw themselves with carriage returns.
-    frames = [frame for line in read(runner, 40, since) for frame in line.split("\r") if _is_news(frame)]
-    return frames[-1].strip()[:_WIDEST] if frames else ""
+    frames = (frame for line in read(runner, _LATEST_LINES, since) for frame in line.split("\r"))
+    return [log_lines.without_colours(frame).strip()[:_WIDEST] for frame in frames if _is_news(frame)]
+
+
+def latest_line(runner: Runner, since: float) -> str:
+    return next(reversed(latest_lines(runner, since)), "")
 
 
 def _is_news(line: str) -> bool:
@@ -42,17 +50,34 @@ def _is_news(line: str) -> bool:
 
 
 def telling_lines(log: list[str]) -> list[str]:
-    """The first lines that name a cause, which may be far above the end, and then the end."""
-    log = [line.split("\r")[-1][:_WIDEST] for line in log if _is_news(line)]
-    earlier, end = log[:-_LAST_LINES_SHOWN], log[-_LAST_LINES_SHOWN:]
+    """The last lines that name a cause, which may be far above the end, and then the end."""
+    log = [log_lines.without_colours(line).split("\r")[-1][:_WIDEST] for line in log if _is_news(line)]
+    recent = log[log_lines.failing_since(log) :]
+    if any(map(log_lines.is_exception, recent)):
+        log = recent = [line for line in recent if not _is_noise(line)]
+    end = log[-_LAST_LINES_SHOWN:]
     causes: dict[str, str] = {}
-    for line in earlier:
-        if _TROUBLE.search(line) and not SOURCE_LINE.search(line):
+    for line in recent[:-_LAST_LINES_SHOWN]:
+        if _TROUBLE.search(line) and not _is_noise(line):
             # Each worker repeats the cause, with its own rank and time.
             causes.setdefault(re.sub(r"\d+", "", line), line)
-    # An engine warns of many harmless things as it starts; exceptions go first.
-    chosen = sorted(causes.values(), key=lambda line: not re.search(r"\w(Error|Exception):", line))[:_CAUSES_SHOWN]
-    return [*(line for line in causes.values() if line in chosen), *(["..."] if earlier else []), *end]
+    chosen = sorted(causes.values(), key=log_lines.is_exception)[-_CAUSES_SHOWN:]
+    return [*(line for line in causes.values() if line in chosen), *(["..."] if len(log) > len(end) else []), *end]
+
+
+def _is_noise(line: str) -> bool:
+    is_frame = log_lines.is_source(line) or bool(_FRAME.search(line))
+    return log_lines.is_harmless(line) or (is_frame and not log_lines.is_exception(line))
+
+
+def _up_to_last_crash(log: list[str]) -> list[str]:
+    """Leaves out what the server has logged since it was started again, which would pass for progress."""
+    for number in reversed(range(log_lines.serving_since(log), len(log))):
+        if log_lines.is_exception(log[number]):
+            # An exception's message may go on for a few lines.
+            following = log[number + 1 : number + 4]
+            return log[: number + 1] + ([] if log_lines.stuck_since(following) else following)
+    return log
 
 
 def explained(error: HostError, runner: Runner, since: float | None) -> tuple[HostError, list[str]]:
@@ -64,12 +89,19 @@ def explained(error: HostError, runner: Runner, since: float | None) -> tuple[Ho
             log = read(runner, _LINES_SEARCHED, since)
     redact = Secrets(runner.layout, runner.name).redactor()
     message, fix, said = redact(error.message), error.fix, list(map(redact, error.log))
-    shown = [*said, *telling_lines(log)]
-    found = None if error.code in _SELF_EXPLANATORY else diagnose([*log, *said])
-    if found:
+    failed = list(map(log_lines.without_colours, log))
+    if error.code in _STARTED_AGAIN:
+        failed = _up_to_last_crash(failed)
+    shown = [*said, *telling_lines(failed)]
+    if error.code in _SELF_EXPLANATORY:
+        return HostError(error.code, message, fix, shown), log
+    news = [*filter(_is_news, failed), *said]
+    if found := diagnose(news, error.code):
         message, fix = f"{message}: {found.signature.cause}", found.signature.fix
         line = found.line.split("\r")[-1][:_WIDEST]
         shown = shown if line in shown else [line, *shown]
+    elif exception := log_lines.last_exception(failed):
+        message = f"{message}; its last error was {exception[:_WIDEST]}"
     return HostError(error.code, message, fix, shown), log
 
 

@@ -127,6 +127,21 @@ def age(pid: int) -> float:
         return 0
 
 
+class Work(NamedTuple):
+    cpu_seconds: float
+    waits_for_disk: bool
+
+
+def work_of(pids: Iterable[int]) -> Work:
+    """Returns the processor time that these processes and their ended children have used, and whether any waits."""
+    ticks, waits = 0, False
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            fields = _status_fields(pid)
+            ticks, waits = ticks + sum(map(int, fields[11:15])), waits or fields[0] == "D"
+    return Work(ticks / os.sysconf("SC_CLK_TCK"), waits)
+
+
 def describe_holders(found: Iterable[Listener]) -> dict[Listener, str]:
     processes = table()
     held = sockets_of(processes)

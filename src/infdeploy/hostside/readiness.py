@@ -11,6 +11,7 @@ from . import logs, processes
 from .calls import Call, HostError, Json
 from .probe import NotYet, Server
 from .runtimes import Runner, Status
+from .stalls import StallWatch
 
 _PROGRESS_INTERVAL = 2
 # A health route that does not exist will not appear by waiting for half an hour.
@@ -31,6 +32,7 @@ class Readiness:
 
     def wait(self, timeout: float, is_called_off: Callable[[], bool] = lambda: False) -> Json:
         began = reported = time.monotonic()
+        stalls = StallWatch(self._runner)
         while True:
             try:
                 return self._attempt()
@@ -44,7 +46,9 @@ class Readiness:
                 raise HostError("not-ready", message, "if the model needs longer to load, raise `readiness.timeout`")
             if now - reported > _PROGRESS_INTERVAL:
                 reported = now
-                self._call.progress("loading", logs.latest_line(self._runner, self._since) or waiting_for)
+                news = logs.latest_lines(self._runner, self._since)
+                self._call.progress("loading", news[-1] if news else waiting_for)
+                stalls.look_at(news)
             time.sleep(min(0.02 + (now - began) / 50, 0.25))
 
     def watch(self, timeout: float, is_over: Callable[[], bool]) -> None:
