@@ -144,7 +144,7 @@ def test_a_compose_file(offline, imported):
     }
     fields = {"tensor_parallel_size": 2, "max_model_len": 8192, "enable_prefix_caching": False}
     assert result.templates["chat"] == {"engine": "vllm", "model": "acme/big", "vllm": fields}
-    assert result.templates["embed"]["sglang"] == {"mem_fraction_static": 0.5}
+    assert result.templates["embed"]["sglang"] == {"is_embedding": True, "mem_fraction_static": 0.5}
     assert (result.services["embed"]["port"], result.services["embed"]["readiness"]) == (9100, {"task": "embedding"})
     for left in ("compose.yaml:13: Compose's `mem_limit`", "`pip install`", '"web" starts no inference server'):
         assert left in result.said
