@@ -76,6 +76,13 @@ def test_users_and_links(observe):
     assert seen[0]["free_mib"] - seen[1]["free_mib"] == 1000
 
 
+@pytest.mark.parametrize(
+    ("state", "status"), [("Completed", "Success"), ("Completed", "N/A"), ("N/A", "Unknown Error")]
+)
+def test_the_fabrics_status_counts_only_as_an_error_of_a_completed_registration(observe, state, status):
+    assert observe(gpus=[{"fabric.state": state, "fabric.status": status}])["problem"] is None
+
+
 def test_a_gb10_has_no_memory_of_its_own(observe):
     seen = observe(gpus=[{"name": "NVIDIA GB10", "memory.total": "[N/A]"}])
     assert (seen["problem"], seen["gpus"][0]["memory_mib"]) == (None, None)
@@ -89,6 +96,7 @@ def test_a_gb10_has_no_memory_of_its_own(observe):
         ({"gpus": 0}, "No devices were found", []),
         ({"gpus": [{}, {"mig.mode.current": "[GPU requires reset]"}]}, "GPU 1 says [GPU requires reset]", [0, 1]),
         ({"gpus": [{"fabric.state": "In Progress"}]}, "fabricmanager", [0]),
+        ({"gpus": [{}, {"fabric.status": "Insufficient Resources"}]}, "GPU 1 failed to join the NVLink fabric", [0, 1]),
     ],
 )
 def test_faults_are_named(observe, settings, problem, left):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from infdeploy.hostside.snapshots import Snapshot
+from infdeploy.hostside.snapshots import Snapshot, point_at_pins
 from infdeploy.hostside.weights import needed_files
 
 MISTRAL = ["params.json", "consolidated.safetensors", "model-00001-of-00001.safetensors"]
@@ -53,3 +53,12 @@ def test_the_hubs_own_client_finds_a_staged_model(tmp_path):
     offline = {"cache_dir": tmp_path, "local_files_only": True}
     assert Path(hf_hub_download("acme/chat", file["path"], **offline)).read_text() == "{}"
     assert snapshot_download("acme/chat", revision="1" * 40, **offline) == snapshot.path
+
+
+@pytest.mark.parametrize("reference", ["acme/chat", "acme/chat@v2", f"acme/chat@{'1' * 40}"])
+def test_the_commit_is_a_ref_too_as_tgi_looks_it_up_there(tmp_path, reference):
+    snapshot = Snapshot(f"{tmp_path}/hub", "acme/chat", "1" * 40)
+    Path(snapshot.path).mkdir(parents=True)
+    point_at_pins({"model_cache": str(tmp_path), "pins": {"models": {reference: snapshot.commit}}})
+    refs = {path.name: path.read_text() for path in Path(snapshot.folder, "refs").iterdir()}
+    assert refs == dict.fromkeys([reference.partition("@")[2] or "main", snapshot.commit], snapshot.commit)

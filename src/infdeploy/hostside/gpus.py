@@ -11,8 +11,9 @@ from .calls import HostError, Json, exclusively, meanwhile
 
 _FIELDS = ("index", "uuid", "memory.total", "memory.free", "driver_version", "mig.mode.current")
 # A driver that does not know a field refuses the whole query. The newest is last.
-_NEWER_FIELDS = ("compute_cap", "fabric.state")
+_NEWER_FIELDS = ("compute_cap", "fabric.state", "fabric.status")
 _FAULT = re.compile(r"requires reset|unknown error|is lost", re.IGNORECASE)
+_FABRIC_IS_SOUND = re.compile(r"success|N/A|not supported", re.IGNORECASE)
 _last_seen: dict[str, str] = {}
 
 
@@ -32,11 +33,23 @@ def observe() -> Json:
         links, cuda_version = _nvlinks(topology()[1]), cuda()
     except HostError as error:
         return {"gpus": [], "problem": error.message}
-    complaints += [f"GPU {row['index']} says {cell}" for row in rows for cell in row.values() if _FAULT.search(cell)]
+    complaints += [
+        f"GPU {row['index']} says {cell}"
+        for row in rows
+        for name, cell in row.items()
+        # The status means nothing until the state is "Completed".
+        if name != "fabric.status" and _FAULT.search(cell)
+    ]
     complaints += [
         f"the NVLink fabric of GPU {row['index']} is not up, which points at nvidia-fabricmanager"
         for row in rows
         if row.get("fabric.state") in ("In Progress", "Not Started")
+    ]
+    complaints += [
+        f"GPU {row['index']} failed to join the NVLink fabric ({row['fabric.status']}), "
+        "which points at nvidia-fabricmanager"
+        for row in rows
+        if row.get("fabric.state") == "Completed" and not _FABRIC_IS_SOUND.search(row.get("fabric.status", "N/A"))
     ]
     gpus = [
         {

@@ -57,10 +57,11 @@ class Snapshot:
                     os.symlink(os.path.relpath(self.blob(file).path, os.path.dirname(path)), path)
 
     def name_as(self, revision: str) -> None:
-        """For engines that are given no commit, and look the branch up in the cache."""
-        if revision != self.commit and os.path.isdir(self.path):
+        """For engines that look a branch up in the cache. TGI looks even a commit up there."""
+        if os.path.isdir(self.path):
             with self.as_owner():
-                disk.write(f"{self.folder}/refs/{revision}", disk.File(self.commit))
+                for name in {revision, self.commit}:
+                    disk.write(f"{self.folder}/refs/{name}", disk.File(self.commit))
 
     def _has(self, file: Json) -> bool:
         path = f"{self.path}/{file['path']}"
