@@ -8,6 +8,8 @@ model_flag: model-path
 served_name_flag: served-model-name
 memory_fraction_flag: mem-fraction-static
 revision_flag: revision
+# It loads Mistral's own format for these, even where the repository has the usual one too.
+load_format_by_name: {mistral-large-3: mistral, mistral-small-4: mistral, leanstral: mistral}
 repository_flags: {tokenizer-path: tokenizer, speculative-draft-model-path: model, lora-paths: model}
 # The gauges that a drain waits on exist only with this.
 args: {enable-metrics: true}
@@ -54,6 +56,7 @@ listening:
 other_hub_env: SGLANG_USE_MODELSCOPE
 
 help_flag: --help
+help_skips_parsing: true
 nodes_flag: nnodes
 ranks:
   args: [--node-rank, "${RANK}", --dist-init-addr, "${RENDEZVOUS}"]

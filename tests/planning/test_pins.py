@@ -37,3 +37,20 @@ def test_paths_and_shipped_files_are_no_repositories(offline):
     args = {"lora-modules": ["a=adapters/sql", "b=/srv/b", "c=acme/c"]}
     chat = spec(offline, "vllm", "/srv/model", args=args, files=["adapters"])
     assert [one.reference for one in repositories(chat)] == ["acme/c"]
+
+
+@pytest.mark.parametrize(
+    ("engine", "model", "args", "load_format"),
+    [
+        ("sglang", "mistralai/Mistral-Small-4-119B-2603", {}, "mistral"),
+        ("sglang", "mistralai/Mistral-Large-3-675B-Instruct-2512", {"load-format": "auto"}, "mistral"),
+        ("sglang", "mistralai/Leanstral-2603", {}, "mistral"),
+        ("sglang", "mistralai/Leanstral-2603", {"load-format": "safetensors"}, "safetensors"),
+        ("sglang", "mistralai/Mistral-7B-Instruct-v0.3", {}, None),
+        ("vllm", "mistralai/Mistral-7B-Instruct-v0.3", {}, "mistral"),
+    ],
+)
+def test_the_copy_of_the_weights_that_is_staged_is_the_one_that_the_engine_loads(
+    offline, engine, model, args, load_format
+):
+    assert [one.load_format for one in repositories(spec(offline, engine, model, args=args))] == [load_format]

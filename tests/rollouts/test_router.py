@@ -55,6 +55,15 @@ def test_a_roll_with_a_new_key_loses_nothing_and_admin_routes_are_closed(project
 
     project.playbook(release(2, {"type": "sglang", "router": {**ROUTER, "args": {"polcy": "random"}}}, hosts="gpu2"))
     assert project.report("up", status=1).codes == ["gateway-refused"]
+
+    # Root can run both of these. The router's own account cannot reach the one, nor what the other needs.
+    (installed,) = edge.run("sh", "-c", "ls /var/lib/infdeploy/*/*/bin/sglang-router").stdout.split()
+    edge.write("/root/router", f'#!/bin/sh\nexec {installed} "$@"\n', 0o755)
+    edge.write("/opt/router", '#!/bin/sh\nexec /root/router "$@"\n', 0o755)
+    for program in ("/root/router", "/opt/router"):
+        project.playbook(release(2, {"type": "sglang", "router": {"executable": program}}, hosts="gpu2"))
+        assert project.report("up", status=1).codes == ["no-access"]
+        assert status(lab, edge, "/health") == 200
     project.run("down", "--yes")
     assert edge.run("sh", "-c", "ls /var/lib/infdeploy/replicas; pgrep sglang", check=False).stdout == ""
 

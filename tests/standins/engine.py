@@ -439,7 +439,16 @@ def print_help():
         log(f"  {flag}")
 
 
+def refuse_unknown_flags():
+    """As argparse does, for the flag that no engine has and for those that this one lacks."""
+    lacked = {"--only-checking", *os.environ.get("STANDIN_LACKS", "").split()}
+    log(f"standin: error: unrecognized arguments: {' '.join(word for word in sys.argv if word in lacked)}")
+    sys.exit(2)
+
+
 def main():
+    if sys.argv[-1] == "--only-checking":
+        refuse_unknown_flags()
     if sys.argv[-1] in ("--help", "--help=all") and "no-help" not in faults():
         print_help()
         return

@@ -20,14 +20,16 @@ from infdeploy.engines.wording import words_of
 from infdeploy.findings import Finding, Findings
 from infdeploy.formats.placeholders import HOST_MARK, PORT_MARK, fill_address
 from infdeploy.formats.template import Setting, Template, flag_key
+from infdeploy.hostside.layout import UNKNOWN_FLAG
 
 # OWNER/NAME, and for llama.cpp a :QUANTIZATION after it.
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.gguf)(:\w+)?")
+_NO_MODEL = "/nonexistent/no-model"
 
 
 @dataclass(frozen=True)
 class FlagCheck:
-    """How a host can ask the engine itself about the flags. There is no model in it, so nothing can start."""
+    """How a host can ask the engine itself about the flags. It names no real model, so nothing can start."""
 
     # What follows the program's own name.
     arguments: tuple[str, ...]
@@ -176,7 +178,15 @@ def _flag_check(dialect: Dialect, program: list[str], worded: list[list[str]]) -
         known = dialect.table and dialect.table.get(flag_key(positive))
         if not (known and known.unlisted):
             flags.append((name, positive))
-    return FlagCheck((*program[1:], *(word for words in worded for word in words), engine.help_flag), tuple(flags))
+    # vLLM wants its model first, before it reads any flag. A parser that runs to its end wants one too.
+    if not engine.model_flag:
+        model = [_NO_MODEL]
+    elif engine.help_skips_parsing:
+        model = [_dashed(engine.model_flag), _NO_MODEL]
+    else:
+        model = []
+    last = UNKNOWN_FLAG if engine.help_skips_parsing else engine.help_flag
+    return FlagCheck((*program[1:], *model, *(word for words in worded for word in words), last), tuple(flags))
 
 
 def _dashed(flag: str) -> str:

@@ -33,6 +33,7 @@ class Engine:
     revision_flag: str | None = None
     tokenizer_revision_flag: str | None = None
     default_load_format: str | None = None
+    load_format_by_name: Mapping[str, str] = field(default_factory=dict)
     repository_flags: Mapping[str, str] = field(default_factory=dict)
     args: Table = field(default_factory=Table)
     env: Mapping[str, str] = field(default_factory=dict)
@@ -63,6 +64,7 @@ class Engine:
     hub_model_flag: str | None = None
     model_has_parts: bool = False
     help_flag: str | None = None
+    help_skips_parsing: bool = False
     boolean_values: Sequence[str] = ()
     nodes_flag: str | None = None
     uses_every_gpu: bool = False

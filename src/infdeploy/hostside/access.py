@@ -17,6 +17,8 @@ os.setuid(uid)
 pairs = zip(sys.argv[4::2], sys.argv[5::2])
 print(next((number for number, (path, access) in enumerate(pairs) if not os.access(path, int(access))), -1))
 """
+# Whom the keeper of SGLang's router runs it as, where the keeper is root.
+NOBODY = "65534:65534"
 _WEIGHT_FILES_TRIED = 200
 _NOT_THERE = 42
 
@@ -44,6 +46,12 @@ def check(release: Json) -> None:
         path, _, verb = wanted[denied]
         fix = "give it access to that path and the folders above it, or change `user`"
         raise HostError("no-access", f'the account "{account or "root"}" cannot {verb} {path}', fix)
+
+
+def check_router(program: str) -> None:
+    if os.path.exists(program) and _first_denied(NOBODY, [(program, os.R_OK | os.X_OK)]) >= 0:
+        fix = "let every account into the folders above it, or move it: an installed router is under infdeploy_root"
+        raise HostError("no-access", f'SGLang\'s router runs as "nobody", who cannot run {program}', fix)
 
 
 def _check_image_has(program: str, release: Json) -> None:

@@ -15,30 +15,32 @@ import tempfile
 from typing import Any, Sequence
 from urllib.parse import quote
 
-from . import commands, disk, processes, web
+from . import commands, disk, docker_variants, processes, web
 from .calls import Call, HostError, Json
 from .image_names import DOCKER_HUB, split_repository
 
 _SOCKET = "/var/run/docker.sock"
+_CONTAINERD_CONFIG = "/etc/containerd/config.toml"
 _PULL_TIMEOUT = 4 * 3600
 
 
 def observe(references: Sequence[str]) -> Json:
     """`problem` says why containers cannot run here."""
     if not shutil.which("docker"):
-        return {"problem": "it has no docker program"}
+        return {"problem": "it has no docker program", "variant": docker_variants.installed()}
     try:
         engine = info()
     except HostError as error:
-        return {"problem": error.message}
+        return {"problem": error.message, "variant": docker_variants.installed()}
     has_hook = shutil.which("nvidia-container-runtime-hook") or "nvidia" in (engine.get("Runtimes") or {})
     return {
         "problem": None,
+        "variant": docker_variants.answering(engine),
         "gpu_access": "cdi" if _has_cdi_devices(engine) else "hook" if has_hook else None,
         "systemd_cgroups": engine.get("CgroupDriver") == "systemd",
         "unlimited_memlock": _can_lift_memlock(),
         "images": {
-            reference: {"id": found["Id"], "is_pulled": bool(found.get("RepoDigests"))}
+            reference: {"id": found["Id"], "is_pulled": _is_pulled(found)}
             for reference, found in zip(references, map(image, references))
             if found
         },
@@ -47,6 +49,30 @@ def observe(references: Sequence[str]) -> Json:
 
 def info() -> Any:
     return _get("/info")
+
+
+def uses_containerd_store(engine: Json) -> bool:
+    return "io.containerd.snapshotter" in json.dumps(engine.get("DriverStatus"))
+
+
+def image_folder(engine: Json) -> str:
+    """Where layers go. The host's containerd keeps them under a root of its own, whatever Docker's `data-root` is."""
+    is_started_by_docker = "/docker/containerd/" in (engine.get("Containerd") or {}).get("Address", "")
+    if not uses_containerd_store(engine) or is_started_by_docker:
+        return str(engine["DockerRootDir"])
+    with contextlib.suppress(OSError), open(_CONTAINERD_CONFIG, errors="replace") as stream:
+        # Tables have keys of the same name.
+        top_level = re.split(r"(?m)^\s*\[", stream.read())[0]
+        if found := re.search(r"""(?m)^\s*root\s*=\s*["'](/[^"']*)""", top_level):
+            return found[1]
+    return "/var/lib/containerd"
+
+
+def _is_pulled(inspected: Json) -> bool:
+    """containerd's store gives every image `RepoDigests`, and says under `Identity` where one came from."""
+    if inspected.get("Identity") is not None:
+        return bool(inspected["Identity"].get("Pull"))
+    return bool(inspected.get("RepoDigests"))
 
 
 def layer_chains() -> list[list[str]]:
@@ -113,8 +139,18 @@ def ensure_image(call: Call, name: str, auth: Json | None) -> None:
         env = {"DOCKER_CONFIG": config} if auth else {}
         status, output = commands.run(["docker", "pull", name], _PULL_TIMEOUT, env, count_layers, call.operator_gone)
     if status:
-        fix = "check the image's name and tag, and `registry_auth` if the registry is private"
-        raise HostError("pull-failed", f"cannot pull {name}", fix, output[-5:])
+        raise pull_failure(name, output)
+
+
+def pull_failure(name: str, output: Sequence[str]) -> HostError:
+    """Only `pull-failed` may be got round by sending the layers: the others would fail the same way again."""
+    said, log = "\n".join(output).lower(), output[-5:]
+    if "no space left on device" in said or "disk quota exceeded" in said:
+        return HostError("disk-full", f"Docker's disk has no room for {name}", "run `infdeploy gc`, or free space", log)
+    if "failed to register layer" in said or "failed to extract layer" in said:
+        return HostError("docker-failed", f"Docker cannot unpack {name}", "look at the Docker engine's log", log)
+    fix = "check the image's name and tag, and `registry_auth` if the registry is private"
+    return HostError("pull-failed", f"cannot pull {name}", fix, log)
 
 
 def image_user(name: str) -> str:

@@ -13,8 +13,9 @@ import time
 import uuid
 from typing import Sequence
 
-from . import accounts, commands, docker, processes
+from . import accounts, commands, container_trial, docker, processes
 from .calls import Call, HostError, Json
+from .layout import UNKNOWN_FLAG
 
 # Importing vLLM from a cold disk takes minutes.
 _TIMEOUT = 300
@@ -40,6 +41,11 @@ def check(call: Call, release: Json, asked: Json, workdir: str | None) -> str | 
     """Raises `HostError` if the engine refuses a flag. Returns why not, if it cannot say."""
     call.progress("checking flags")
     status, text = _ask(call, release, asked["arguments"], workdir)
+    if release["image"]:
+        # The trial has none of the replica's mounts but its `files`.
+        program, mounted = release["argv"][0], (release["home"], release["model_cache"], release["model_path"])
+        may_be_absent = asked["has_volumes"] or program.startswith(tuple(f"{folder}/" for folder in mounted if folder))
+        container_trial.judge(release["image"], program, status, text.splitlines(), may_be_absent)
     return judge(release["image"] or release["argv"][0], status, text, asked["flags"])
 
 
@@ -47,11 +53,13 @@ def judge(name: str, status: int | None, text: str, spellings: Sequence[Sequence
     lines = text.splitlines()
     listed = _listed_flags(lines)
     fix = "correct the template or `args`, or set `engine_version` to the version that this is"
-    refusals = [line.strip()[:400] for line in lines if _REFUSAL.search(line)] if status else []
+    if any(line.rstrip().endswith(f"unrecognized arguments: {UNKNOWN_FLAG}") for line in lines):
+        return None
+    refusals = [line.replace(UNKNOWN_FLAG, "").strip()[:400] for line in lines if status and _REFUSAL.search(line)]
     if refusals:
         raise HostError("flag-refused", f"{name} refuses the command: {refusals[-1]}", fix)
     landmark, *flags = spellings
-    # SGLang lists its flags and may then fail in the help of its other servers, so the status does not count.
+    # A program may list its flags and then fail, so the status does not count.
     if status is None or listed.isdisjoint(landmark):
         last = next((line.strip()[:200] for line in reversed(lines) if line.strip()), "it printed nothing")
         return f"{name} did not list its flags ({last})"
@@ -74,7 +82,8 @@ def _ask(call: Call, release: Json, arguments: list[str], workdir: str | None) -
     """The exit status and output. No status if it had to be stopped."""
     container = f"infdeploy-flags-{uuid.uuid4().hex[:12]}" if release["image"] else None
     if container:
-        argv, env, folder = _in_container(release, container, workdir), dict(os.environ), "/"
+        argv = container_trial.command(release, release["argv"][0], container, workdir)
+        env, folder = dict(os.environ), "/"
     else:
         argv, env, folder = (
             as_account(release["account"], release["argv"][0]),
@@ -127,19 +136,5 @@ def as_account(account: str, program: str) -> list[str]:
     if os.geteuid() != 0:
         return [program]
     uid, gid = accounts.ids(account)
-    groups = " ".join(map(str, os.getgrouplist(account, gid)))
+    groups = "" if account[0].isdigit() else " ".join(map(str, os.getgrouplist(account, gid)))
     return [sys.executable, "-IS", "-c", _AS_ACCOUNT, str(uid), str(gid), groups, program]
-
-
-def _in_container(release: Json, name: str, workdir: str | None) -> list[str]:
-    options = ["--rm", "--name", name, "--network", "none", "--no-healthcheck", "--entrypoint", release["argv"][0]]
-    # Engines load the driver's library before they parse anything, though they take no memory for it.
-    gpus = [str(index) for index in release["gpus"]]
-    if gpus and docker.observe(()).get("gpu_access") == "cdi":
-        options += [f"--device=nvidia.com/gpu={index}" for index in gpus]
-    elif gpus:
-        options += ["--gpus", f'"device={",".join(gpus)}"']
-    if workdir:
-        options += ["--volume", f"{workdir}:{workdir}:ro", "--workdir", workdir]
-    options += [f"--env={variable}={value}" for variable, value in release["env"].items()]
-    return ["docker", "run", *options, release["image"]]

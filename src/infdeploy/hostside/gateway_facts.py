@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 
 from . import commands, deviations, network, processes
 from .calls import HostError, Json
 from .runtimes import Status
 from .secrets import fingerprint
 from .store import Store
+
+_OLDEST_HAPROXY = (2, 6)
 
 
 def observe(store: Store, needs: Json, nonce: str) -> Json:
@@ -18,11 +21,21 @@ def observe(store: Store, needs: Json, nonce: str) -> Json:
     return {
         "deployed": [_seen(store, record, nonce) for record in store.gateways()],
         "programs": {name: commands.which(name) for name in needs["programs"]},
+        "old_haproxy": _old_haproxy() if "haproxy" in needs["programs"] else None,
         "listeners": [[one.address, one.port, holder] for one, holder in holders.items()],
         "address": needs["address"],
         "own_address": network.own_address(needs["address"]) if needs["binds_address"] else None,
         "withdrawn": [name for name in store.names() if os.path.exists(store.withdrawn_mark(name))],
     }
+
+
+def _old_haproxy() -> str | None:
+    """The version of the host's own, if that is too old for the gateway's configuration."""
+    with contextlib.suppress(HostError):
+        found = re.search(r"HA-?Proxy version (\d+)\.(\d+)", "\n".join(commands.run(["haproxy", "-v"])[1]))
+        if found and (int(found[1]), int(found[2])) < _OLDEST_HAPROXY:
+            return f"{found[1]}.{found[2]}"
+    return None
 
 
 def _seen(store: Store, record: Json, nonce: str) -> Json:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import shutil
 
-from . import commands, disk, haproxy, processes, staging
+from . import access, commands, disk, flag_check, haproxy, processes, staging
 from .calls import Call, HostError, Json, exclusively
 from .gateway import gateway_of
+from .layout import UNKNOWN_FLAG
 from .store import Store
-
-_NO_SUCH_FLAG = "--only-checking"
 
 
 def stage_gateway(
@@ -60,8 +59,22 @@ def _stage_router(call: Call, store: Store, name: str, router: Json) -> None:
 
         with exclusively(router["environment"]):
             environments.ensure(call, router["environment"], router["install"], os.environ)
-    # With the mistake in its arguments that we add, it parses them all and starts nothing.
-    _, said = commands.run([*router["command"], _NO_SUCH_FLAG], 120)
-    if not said or not said[-1].endswith(f"unrecognized arguments: {_NO_SUCH_FLAG}"):
+    _try_router(*router["command"])
+
+
+def _try_router(program: str, *arguments: str) -> None:
+    """With the mistake that we add to its arguments, it parses them all and starts nothing."""
+
+    def refusal(start: list[str]) -> list[str]:
+        said = commands.run([*start, *arguments, UNKNOWN_FLAG], 120)[1][-1:] or ["it printed nothing"]
+        return [] if said[0].endswith(f"unrecognized arguments: {UNKNOWN_FLAG}") else said
+
+    access.check_router(program)
+    as_it_will_run = refusal(flag_check.as_account(access.NOBODY, program))
+    if not as_it_will_run:
+        return
+    if as_ourselves := refusal([program]):
         fix = "correct the gateway's `router`; sglang-router has to be version 0.3 or newer"
-        raise HostError("gateway-refused", "SGLang's router refuses its arguments", fix, said[-1:])
+        raise HostError("gateway-refused", "SGLang's router refuses its arguments", fix, as_ourselves)
+    fix = "let every account read its Python and its packages"
+    raise HostError("no-access", 'SGLang\'s router starts as root, but has to run as "nobody"', fix, as_it_will_run)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ipaddress
-import json
 import os
 import socket
 import tarfile
@@ -36,11 +35,11 @@ def survey_image(call: Call, store: Store, names: Sequence[str]) -> Json:
     """What the host has of a pinned image, and where one would go."""
     info, found = docker.info(), next(filter(None, map(docker.image, names)), None)
     # containerd's store wants every layer in an archive, even those that it has.
-    skips_layers = not found and "io.containerd.snapshotter" not in json.dumps(info.get("DriverStatus"))
+    skips_layers = not found and not docker.uses_containerd_store(info)
     return {
         "present": found and {"architectures": [found["Architecture"]], "env": found["Config"].get("Env") or []},
         "layer_chains": docker.layer_chains() if skips_layers else [],
-        "disk": machine.disk_of(info["DockerRootDir"]),
+        "disk": machine.disk_of(docker.image_folder(info)),
     }
 
 

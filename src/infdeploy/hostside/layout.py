@@ -4,6 +4,8 @@ from __future__ import annotations
 
 FORMAT = 1
 SYSTEM_ROOT = "/var/lib/infdeploy"
+# Given last, it has argparse read all the arguments and then refuse to start.
+UNKNOWN_FLAG = "--only-checking"
 SERVICE_ACCOUNT = "infdeploy"
 # Among a replica's secrets, the API key has a name that no variable can have.
 API_KEY = ".api_key"

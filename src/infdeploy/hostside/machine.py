@@ -9,6 +9,7 @@ from .calls import Json
 
 # As container images name them.
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_SELINUX_MODE = "/sys/fs/selinux/enforce"
 
 
 def observe(model_cache: str) -> Json:
@@ -17,7 +18,14 @@ def observe(model_cache: str) -> Json:
         "cores": os.cpu_count(),
         "ram_mib": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20,
         "free_disk_bytes": disk_of(model_cache)["free"],
+        "enforces_selinux": _enforces_selinux(),
     }
+
+
+def _enforces_selinux() -> bool:
+    with contextlib.suppress(OSError), open(_SELINUX_MODE) as stream:
+        return stream.read().strip() == "1"
+    return False
 
 
 def disk_of(path: str) -> Json:

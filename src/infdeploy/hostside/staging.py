@@ -51,6 +51,10 @@ def stage(
             with exclusively(release["environment"]):
                 environments.ensure(call, release["environment"], release["install"], variables)
         access.check(release)
+        if release["image"] and release["gpus"]:
+            from . import container_trial
+
+            container_trial.check_gpus(call, release)
         doubt = _check_flags(call, store, release, flags) if flags else None
     except HostError as error:
         raise HostError(error.code, redact(error.message), error.fix, [redact(line) for line in error.log]) from None

@@ -71,7 +71,7 @@ def _flags_to_check(step: Step) -> dict[str, Any] | None:
     arguments = [
         fill_folders(fill_address(word, new.bind, new.port), new.home, ".", new.home) for word in check.arguments
     ]
-    return {"arguments": arguments, "flags": check.flags}
+    return {"arguments": arguments, "flags": check.flags, "has_volumes": bool(step.spec.volumes)}
 
 
 def supervisor_for(runtime: str, facts: HostFacts) -> dict[str, Any] | None:

@@ -55,7 +55,16 @@ class Supplier:
         except HostFailure as failure:
             if failure.code != "pull-failed" or described is None:
                 raise
+            self._send_image_instead(described, failure)
+
+    def _send_image_instead(self, described: Mapping[str, Any], pull: HostFailure) -> None:
+        """Docker's words stay in sight, since the pull may be what needs mending."""
+        self._reporter("cannot pull")(pull.log[-1] if pull.log else pull.message)
+        try:
             self._send_image(described)
+        except (HostError, HostFailure) as failure:
+            message = f"{pull.message}, nor send it from this machine: {failure.message}"
+            raise HostFailure(failure.code, message, failure.fix, [*pull.log, *failure.log]) from None
 
     def _send_image(self, described: Mapping[str, Any]) -> None:
         config, layers = {"digest": described["id"], "size": described["config_size"]}, self._supplies.layers

@@ -47,11 +47,14 @@ class Machine:
     ram_mib: int | None = None
     # Where the weights go.
     free_disk_bytes: int | None = None
+    enforces_selinux: bool = False
 
 
 @dataclass(frozen=True)
 class Docker:
     problem: str | None = None
+    # "podman", "rootless" or "snap", where it is not the usual engine.
+    variant: str | None = None
     gpu_access: str | None = "hook"
     systemd_cgroups: bool = False
     unlimited_memlock: bool = True

@@ -92,6 +92,8 @@ class GatewayFacts:
     deployed: tuple[DeployedGateway, ...] = ()
     # None offline, where every program is taken to be installed.
     programs: Mapping[str, str | None] | None = None
+    # The version of the host's own HAProxy, if that is too old.
+    old_haproxy: str | None = None
     # Where gateways reach this host, and that as an address which it can listen on.
     address: str | None = None
     own_address: str | None = None

@@ -85,4 +85,6 @@ def _image(gateway: Gateway, facts: HostFacts, old: GatewayRelease | None) -> st
         return gateway.image
     needs_image = gateway.runtime == "compose" and (gateway.must_use_runtime or not facts.systemd)
     keeps_image = old is not None and old.image == DEFAULT_IMAGE
-    return DEFAULT_IMAGE if needs_image or keeps_image or not find_program("haproxy", facts) else None
+    # One that already runs on an old HAProxy has a role that suits it.
+    is_too_old = facts.gateways.old_haproxy and (old is None or old.image)
+    return DEFAULT_IMAGE if needs_image or keeps_image or is_too_old or not find_program("haproxy", facts) else None

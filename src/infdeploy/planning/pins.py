@@ -67,8 +67,7 @@ def repositories(service: Service) -> list[Repository]:
     # An engine with a flag for hub models keeps them in a cache of its own.
     if not engine.hub_model_flag:
         revision = _values(words, engine.revision_flag)[:1]
-        load_format = next((one for one in _values(words, "load-format") if one != "auto"), engine.default_load_format)
-        found.append(Repository("@".join([service.model, *revision]), load_format, is_the_model=True))
+        found.append(Repository("@".join([service.model, *revision]), _load_format(service), is_the_model=True))
     for flag, kind in engine.repository_flags.items():
         names = (name for value in _values(words, flag) for name in _names_in(value))
         found += [Repository(name, _NO_WEIGHTS if kind == "tokenizer" else None) for name in names]
@@ -79,6 +78,16 @@ def repositories(service: Service) -> list[Repository]:
         if _REPOSITORY.fullmatch(one.reference) and ".." not in one.reference and one.name.split("/")[0] not in shipped:
             unique.setdefault(one.reference, one)
     return list(unique.values())
+
+
+def _load_format(service: Service) -> str | None:
+    for given in _values(service.command.words, "load-format"):
+        if given != "auto":
+            return given
+    for part, load_format in service.engine.load_format_by_name.items():
+        if part in service.model.lower():
+            return load_format
+    return service.engine.default_load_format
 
 
 def with_revisions(argv: Sequence[str], service: Service, pins: Pins) -> list[str]:

@@ -10,6 +10,12 @@ from infdeploy.planning.suitability import SOLD_SIZE_TOLERANCE, host_objection
 from infdeploy.project.model import Host, Service
 
 _MOST_SHARED = 0.95
+_DOCKER_VARIANTS = {
+    "podman": "Podman in Docker's place, which infdeploy is not tested with",
+    "rootless": "rootless Docker, which belongs to one login, while units and stacks use the system's engine",
+    "snap": "Docker from a snap, whose confinement may hide infdeploy's folders from it",
+}
+_USUAL_DOCKER = "install Docker Engine from Docker's or the distribution's packages, or set `install` or `executable`"
 
 
 def check_declared_gpus(host: Host, facts: HostFacts, findings: Findings) -> None:
@@ -47,7 +53,13 @@ def check_host_can_run(host: Host, facts: HostFacts, service: Service, findings:
     if service.runtime != "supervisor" and not facts.privileged:
         refuse("needs-root", f"{service.runtime} needs root", "allow sudo with `ansible_become`, or use supervisor")
     query = program_query(service)
-    if service.image and facts.docker.problem:
+    variant = _DOCKER_VARIANTS.get(facts.docker.variant or "") if service.image else None
+    if variant and not facts.docker.problem:
+        findings.warn("docker-variant", f"{host.name} has {variant}", _USUAL_DOCKER, service.origin_of("image"))
+    _warn_of_selinux(host, facts, service, findings)
+    if variant and facts.docker.problem:
+        refuse("no-docker", f"{facts.docker.problem}; it has {variant}", _USUAL_DOCKER)
+    elif service.image and facts.docker.problem:
         refuse("no-docker", facts.docker.problem, "install and start Docker, or set `install` or `executable`")
     elif service.image and service.gpu_count and not facts.docker.gpu_access:
         refuse("no-container-gpus", "its Docker cannot hand out GPUs", "install the NVIDIA Container Toolkit")
@@ -61,6 +73,17 @@ def check_host_can_run(host: Host, facts: HostFacts, service: Service, findings:
     if service.runtime == "systemd" and service.user == facts.login_user != "root":
         message = f"{service.name} runs as the login user, whose shared memory logind may delete at logout"
         findings.warn("login-user", message, "remove `user` to use a system account", service.origin_of("user"))
+
+
+def _warn_of_selinux(host: Host, facts: HostFacts, service: Service, findings: Findings) -> None:
+    """The stock policy lets systemd run what is labelled as a program, which files in these places are not."""
+    if not facts.machine.enforces_selinux or service.runtime != "systemd" or service.image:
+        return
+    program = service.command.words[0]
+    if service.install or program.startswith(("./", "~/", "/home/", "/root/", "/var/", f"{facts.root}/")):
+        message = f"{host.name} enforces SELinux, which may keep systemd from running the program of {service.name}"
+        fix = "if it fails with 203/EXEC, label its folder bin_t with `semanage fcontext`, or use an image"
+        findings.warn("selinux", message, fix, service.origin_of("executable"))
 
 
 def check_host_can_start(host: Host, facts: HostFacts, service: Service, findings: Findings) -> None:
