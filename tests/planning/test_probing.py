@@ -80,6 +80,8 @@ def deploy(fleet, service, description=None):
             {},
             "rerank",
         ),
+        ("vllm", {}, "JinaVLForRanking", CHAT, {}, "rerank"),
+        ("vllm", {}, "ColBERTModernBertModel", BASE, {}, "rerank"),
         ("vllm", {}, "WhisperForConditionalGeneration", BASE, {}, "transcription"),
         ("vllm", {}, "BertForSequenceClassification", BASE, {"id2label": {"0": "a", "1": "b"}}, "none"),
         ("sglang", {"skip-tokenizer-init": True}, "Qwen3ForCausalLM", CHAT, {}, "none"),

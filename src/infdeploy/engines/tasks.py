@@ -11,6 +11,8 @@ from infdeploy.engines.roles import Engine
 from infdeploy.engines.serving import holds
 
 _TRANSCRIBES = re.compile(r"Whisper|CohereAsr|FireRed|FunASR|MossTranscribe")
+# Late-interaction models give a vector for each token, which only the scoring routes take.
+_RANKS = re.compile(r"ForRanking$|Col(BERT|Pali|Qwen|ModernVBert)")
 _EMBEDS = re.compile(r"(Model|ForTextEncoding|ForMaskedLM)$|^Contriever$")
 # These generate, though their names end as an embedder's does.
 _GENERATES = re.compile(r"(Chat|LMHead|LM|Omni|Audio|Ultravox|Aquila|NVLM_D_)Model$")
@@ -46,7 +48,7 @@ def _task_in_config(engine: Engine, description: Mapping[str, Any]) -> str:
     architecture = str(architectures[0]) if isinstance(architectures, list) and architectures else ""
     if _TRANSCRIBES.match(architecture):
         return "transcription"
-    if architecture.endswith(("ForSequenceClassification", "ForRanking")) and _gives_one_score(config):
+    if _RANKS.search(architecture) or (architecture.endswith("ForSequenceClassification") and _gives_one_score(config)):
         return "rerank"
     if _CLASSIFIES.search(architecture):
         # No route for these is common to the engines.
