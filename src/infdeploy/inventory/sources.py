@@ -12,7 +12,7 @@ from infdeploy.findings import NOWHERE, BadInput, Origin, bad_input
 from infdeploy.inventory.draft import Draft
 from infdeploy.inventory.folders import files_under
 from infdeploy.inventory.ini_source import SECTION, is_comment, read_ini
-from infdeploy.inventory.yaml_source import EXPORT_FIX, read_yaml
+from infdeploy.inventory.yaml_source import STATIC_FIX, read_yaml
 
 _IGNORED_NAMES = ("group_vars", "host_vars", "vars_plugins")
 _IGNORED_ENDINGS = (".bak", ".cfg", ".md", ".orig", ".pyc", ".pyo", ".retry", ".rpm", ".rst", ".swp", ".txt")
@@ -52,9 +52,9 @@ def _refuse_other_forms(text: str, path: Path) -> None:
     # The executable bit alone says little: on a Windows share every file has it.
     if path.suffix in (".py", ".sh") or (text.startswith("#!") and os.access(path, os.X_OK)):
         message = "this is an inventory script, and infdeploy runs none"
-        raise bad_input("dynamic-inventory", message, EXPORT_FIX, Origin(path, 1))
+        raise bad_input("dynamic-inventory", message, STATIC_FIX, Origin(path, 1))
     if path.suffix == ".toml":
-        raise bad_input("unsupported-inventory", "TOML inventories are not read", EXPORT_FIX, Origin(path, 1))
+        raise bad_input("unsupported-inventory", "TOML inventories are not read", STATIC_FIX, Origin(path, 1))
 
 
 def _is_ini(text: str, path: Path) -> bool:

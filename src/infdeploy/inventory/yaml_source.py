@@ -11,7 +11,7 @@ from infdeploy.documents.tree import Items, Table
 from infdeploy.findings import Origin, bad_input
 from infdeploy.inventory.draft import Draft
 
-EXPORT_FIX = 'save its output with "ansible-inventory -i SOURCE --list --yaml > hosts.yml" and use that file'
+STATIC_FIX = "list its hosts in a YAML or INI inventory; group_vars/ and host_vars/ can stay as they are"
 
 
 def read_yaml(text: str, path: Path, draft: Draft) -> None:
@@ -20,10 +20,10 @@ def read_yaml(text: str, path: Path, draft: Draft) -> None:
         return
     if isinstance(document, Table) and isinstance(document.get("plugin"), str):
         message = "this configures an inventory plugin, and infdeploy runs none"
-        raise bad_input("dynamic-inventory", message, EXPORT_FIX, document.origin_of("plugin"))
+        raise bad_input("dynamic-inventory", message, STATIC_FIX, document.origin_of("plugin"))
     if isinstance(document, Table) and isinstance(document.get("_meta"), Table) and "hostvars" in document["_meta"]:
         message = "this is the JSON of a dynamic inventory, not an inventory file"
-        raise bad_input("dynamic-inventory", message, EXPORT_FIX, document.origin_of("_meta"))
+        raise bad_input("dynamic-inventory", message, STATIC_FIX, document.origin_of("_meta"))
     check(_outline_of_groups(document), "inventory", draft.findings, origin=Origin(path, 1))
     # What the schema refused is passed over, so that the problems in the rest are still found.
     if isinstance(document, Table):
