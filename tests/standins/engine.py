@@ -40,10 +40,13 @@ Faults:
   no-help      serves even when it is asked for --help
 
 GET /debug describes the process and the requests it got. POST /debug/exit makes it exit 0.
+A request to generate that has "crash": true kills it. /v1/realtime takes an upgrade, and echoes one line.
 """
 
+import base64
 import collections
 import contextlib
+import hashlib
 import itertools
 import json
 import os
@@ -192,7 +195,7 @@ class Engine(socketserver.ThreadingTCPServer):
         self.key = find_key()
         self.loaded, self.first_faults = False, faults()
         self.ranks = Ranks()
-        self.generating = set()
+        self.generating, self.responses = set(), set()
         self.requests = collections.deque(maxlen=1000)
         host = option("--host") or os.environ.get("HOST") or "127.0.0.1"
         port = option("--port") or os.environ.get("PORT") or 8000
@@ -240,7 +243,9 @@ class Handler(BaseHTTPRequestHandler):
         log("INFO " + format % args)
 
     def do_GET(self):
-        self.dispatch({"/health": self.health, "/metrics": self.metrics, "/v1/models": self.models})
+        stored = {f"/v1/responses/{one}": self.health for one in list(self.server.responses)}
+        routes = {"/health": self.health, "/metrics": self.metrics, "/v1/models": self.models}
+        self.dispatch({**routes, **stored, "/v1/realtime": self.echo})
 
     def do_POST(self):
         self.dispatch(
@@ -249,6 +254,7 @@ class Handler(BaseHTTPRequestHandler):
                 "/v1/completions": self.generate,
                 "/v1/embeddings": self.embed,
                 "/v1/rerank": self.rerank,
+                "/v1/responses": self.respond,
             }
         )
 
@@ -357,6 +363,22 @@ class Handler(BaseHTTPRequestHandler):
         results = [{"index": index, "relevance_score": 1 / (index + 1)} for index in range(len(documents))]
         self.reply({"model": self.model, "results": results, "usage": self.usage(0)})
 
+    def respond(self):
+        if self.body.get("previous_response_id") not in (None, *self.server.responses):
+            return self.reply({"error": {"message": "Response not found", "code": 404}}, 404)
+        self.server.responses.add(made := f"resp_{os.urandom(16).hex()}")
+        return self.reply({"id": made, "object": "response"})
+
+    def echo(self):
+        self.send_response(101)
+        self.send_header("Connection", "Upgrade")
+        self.send_header("Upgrade", "websocket")
+        proof = hashlib.sha1(f"{self.headers['Sec-WebSocket-Key']}258EAFA5-E914-47DA-95CA-C5AB0DC85B11".encode())
+        self.send_header("Sec-WebSocket-Accept", base64.b64encode(proof.digest()).decode())
+        self.end_headers()
+        self.wfile.write(self.rfile.readline())
+        self.close_connection = True
+
     def hung(self):
         if self.faults.isdisjoint({"hang", "busy"}):
             return False
@@ -366,6 +388,8 @@ class Handler(BaseHTTPRequestHandler):
         return True
 
     def generate(self):
+        if self.body.get("crash"):
+            os._exit(1)
         self.server.generating.add(self)
         try:
             if self.hung():

@@ -29,6 +29,11 @@ def apply_gateway(
     with _locks[release.get("feeds") or name]:
         before = store.gateway(name)
         record = {"name": name, "members": {}, "created": time.time(), **before}
+        # Keys that a later infdeploy stored are kept.
+        release = {**before.get("release", {}), **release}
+        if not release["cors"]:
+            # The first released infdeploy cannot read a record that has this key, and a colleague may still run it.
+            del release["cors"]
         new = gateway_of(store, {**record, "release": release, "keys": keys, "pem": pem, "source": source})
         old = gateway_of(store, before) if before else None
         backups = [store.back_up(path, name, run["run"]) for path in (_edited(old) if old else ())]
@@ -105,7 +110,11 @@ def admit(call: Call, store: Store, name: str, members: dict[str, Json | None], 
         gateway = gateway_of(store, store.gateway(name))
         gateway.prove({} if is_proven else joining)
         staying = {key: one for key, one in gateway.record["members"].items() if key not in members}
-        gateway.record["members"] = {**staying, **joining}
+        for key, member in joining.items():
+            # Keys that a later infdeploy stored are kept.
+            earlier = gateway.record["members"].get(key, {})
+            staying[key] = {**{field: earlier[field] for field in earlier if field != "is_unproven"}, **member}
+        gateway.record["members"] = staying
         try:
             gateway.save()
         except OSError:

@@ -5,12 +5,25 @@ from __future__ import annotations
 import base64
 import hashlib
 import re
-from typing import Iterator, NamedTuple
+from typing import Iterator, NamedTuple, Sequence
 
 from .calls import Json
 from .escaping import haproxy_word
 
-_MARK = re.compile(r"^ *#: (version|count|keys|replicas)$", re.MULTILINE)
+_MARK = re.compile(r"^ *#: (version|count|keys|replicas|replicas, with stored responses)$", re.MULTILINE)
+# A stored response lives on the replica that made it. Its id is learnt from the start of the answer.
+_STORED_RESPONSES = (
+    "    stick-table type string len 80 size 100k expire 24h",
+    "    http-request set-var(txn.makes_response) bool(true) if METH_POST { path /v1/responses }",
+    "    acl makes_response var(txn.makes_response) -m found",
+    "    tcp-response inspect-delay 5s",
+    "    tcp-response content accept if !makes_response || { status -m int gt 299 }",
+    "    tcp-response content accept if { res.body_len gt 0 } || WAIT_END",
+    r"""    stick store-response "res.body,bytes(0,512),regsub('(?s)^.*?(resp_[A-Za-z0-9_-]+).*','\1')" """
+    "if makes_response",
+    "    stick match path,field(4,/) if { path_beg /v1/responses/ }",
+    "    stick match req.body,json_query('$.previous_response_id') if makes_response",
+)
 
 
 class Config(NamedTuple):
@@ -39,7 +52,8 @@ def _fill(gateway: Json, pools: list[Json], used: list[int], version: str) -> st
         "version": [f"    description {version}"],
         "count": _counting(pools),
         "keys": _key_checks(gateway["keys"]),
-        "replicas": [*_routing(used), *_backends(pools)],
+        "replicas": [*_routing(used), *_backends(pools, ())],
+        "replicas, with stored responses": [*_routing(used), *_backends(pools, _STORED_RESPONSES)],
     }
     texts = {name: "\n".join(lines) for name, lines in parts.items()}
     return _MARK.sub(lambda found: texts[found[1]], gateway["release"]["config"])
@@ -79,9 +93,10 @@ def _routing(used: list[int]) -> Iterator[str]:
     yield f"    default_backend replicas{used[-1]}"
 
 
-def _backends(pools: list[Json]) -> Iterator[str]:
+def _backends(pools: list[Json], rules: Sequence[str]) -> Iterator[str]:
     for number, pool in enumerate(pools):
         yield f"\nbackend replicas{number}"
+        yield from rules
         if pool:
             yield from _requests_to(next(iter(pool.values())))
         for name, member in pool.items():

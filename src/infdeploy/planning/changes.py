@@ -15,6 +15,7 @@ from infdeploy.planning.release import Release
 _FLAG = re.compile(r"--?[A-Za-z]")
 # These follow from changes that are named anyway.
 _DERIVED = ("PORT", "HOST", "PATH", "USER", "CUDA_VISIBLE_DEVICES", "host", "port")
+_SPREADS_CRASHES = "retry-on conn-failure empty-response"
 
 
 def describe(old: Release, new: Release) -> list[str]:
@@ -39,6 +40,7 @@ def describe_gateway(old: GatewayRelease, new: GatewayRelease) -> list[str]:
             "address": f"{one.bind}:{one.port}",
             "tls": one.tls and "on",
             "paths": " ".join(one.paths),
+            "cors": " ".join(one.cors),
             "timeout": f"{one.timeout:g}s",
             "type": "sglang" if one.router else "haproxy",
             **_flags(one.router["command"] if one.router else [""]),
@@ -46,6 +48,8 @@ def describe_gateway(old: GatewayRelease, new: GatewayRelease) -> list[str]:
         return {key: value for key, value in values.items() if value and key != "command"}
 
     found = list(_differences(summary(old), summary(new)))
+    if _SPREADS_CRASHES in old.config and _SPREADS_CRASHES not in new.config:
+        found.append("it sends a request that crashed one replica on to the others, which a reload mends")
     return found if found or old.checks_key != new.checks_key else ["its rendered files changed"]
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from infdeploy.planning.deviations import Deviation
+from infdeploy.planning.stored import from_stored
 from infdeploy.project.model import Host
 
 
@@ -33,6 +34,8 @@ class GatewayRelease:
     router: Mapping[str, Any] | None = None
     # For a prefill service's list of members: the name of the gateway that it belongs to.
     feeds: str | None = None
+    # The origins that browsers may call from.
+    cors: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -70,19 +73,14 @@ class DeployedGateway:
     @classmethod
     def from_json(cls, seen: Mapping[str, Any]) -> DeployedGateway:
         return cls(
-            release=GatewayRelease(**seen["release"]),
+            release=from_stored(GatewayRelease, seen["release"]),
             **{
                 key: seen[key]
                 for key in ("source", "running", "intact", "keys", "pem", "starts_at_boot", "is_masked", "holds_port")
             },
             deviations=[Deviation(**one) for one in seen["deviations"]],
             routed=frozenset(seen["routed"]),
-            members={
-                name: Member(
-                    **{key: value for key, value in member.items() if key not in ("out", "address", "is_unproven")}
-                )
-                for name, member in seen["members"].items()
-            },
+            members={name: from_stored(Member, member) for name, member in seen["members"].items()},
             drained=frozenset(name for name, member in seen["members"].items() if member["out"]),
         )
 

@@ -46,6 +46,7 @@ def render_gateway(
         checks_key=bool(gateway.api_keys),
         paths=list(gateway.paths),
         timeout=gateway.timeout,
+        cors=list(gateway.cors),
     )
     if gateway.feeds:
         return _named(replace(release, image=None, program="", feeds=gateway_name(gateway.feeds, host.namespace)))
@@ -74,8 +75,8 @@ def render_gateway(
 
 
 def _named(release: GatewayRelease) -> GatewayRelease:
-    # A gateway that has neither keeps the id that it had before these fields existed.
-    content = {key: value for key, value in vars(release).items() if value or key not in ("router", "feeds")}
+    # A gateway that has none of them keeps the id that it had before these fields existed.
+    content = {key: value for key, value in vars(release).items() if value or key not in ("router", "feeds", "cors")}
     return replace(release, id=digest(content)[:12])
 
 

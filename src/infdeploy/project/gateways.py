@@ -38,6 +38,7 @@ def read_gateway(given: Table, host: Host, service: Service, findings: Findings)
         api_keys=service.api_keys,
         tls=tuple(_file_or_secret(keys["tls"], part) for part in ("cert", "key") if part in keys.get("tls", ())),
         router=read_router(keys, service, findings),
+        cors=_origins(keys.get("cors", ())),
     )
     _check(keys, gateway, findings)
     return gateway if findings.errors_reported == errors_before else None
@@ -114,6 +115,15 @@ def read_hooks(keys: Table) -> Hooks | None:
         return None
     folder = beside(keys.origin_of("hooks"), ".")
     return Hooks(command("before_stop"), command("after_ready"), seconds(hooks.get("timeout", 300)), folder)
+
+
+def _origins(given: str | Sequence[str]) -> tuple[str, ...]:
+    """Writes each origin as a browser sends it: in lower case, with no last slash and no default port."""
+    origins = []
+    for text in [given] if isinstance(given, str) else given:
+        origin = text.lower().removesuffix("/")
+        origins.append(origin.removesuffix(":443" if origin.startswith("https:") else ":80"))
+    return ("*",) if "*" in origins else tuple(origins)
 
 
 def _file_or_secret(tls: Table, part: str) -> SecretSource:

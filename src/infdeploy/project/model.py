@@ -144,6 +144,8 @@ class Gateway:
     router: Router | None = None
     # For a prefill service, whose gateway is really this decode service's.
     feeds: str | None = None
+    # The origins that browsers may call from, or only "*".
+    cors: tuple[str, ...] = ()
 
     @property
     def programs(self) -> list[str]:
