@@ -4,6 +4,12 @@ command: [llama-server]
 image: ghcr.io/ggml-org/llama.cpp:server-cuda-b9222
 cpu_image: ghcr.io/ggml-org/llama.cpp:server-b9222
 image_program: /app/llama-server
+# Its libraries lie beside it, in the image's working folder.
+moved_image_env: {LD_LIBRARY_PATH: /app}
+image_advice:
+  unknown-image: >-
+    llama.cpp publishes images of only some builds; set `engine_version` to one that
+    github.com/ggml-org/llama.cpp/pkgs/container/llama.cpp lists, such as "9246"
 version_pattern: '\bb(\d+)$'
 hub_model_flag: hf-repo
 model_has_parts: true

@@ -4,6 +4,8 @@ command: [sglang, serve]
 command_since: "0.5.6"
 python_command: [python3, -m, sglang.launch_server]
 image: lmsysorg/sglang:v1.0.1
+image_advice:
+  old-driver: "upgrade the driver, or set `image: lmsysorg/sglang:v0.5.19-cu129`, the last for CUDA 12.9"
 model_flag: model-path
 served_name_flag: served-model-name
 memory_fraction_flag: mem-fraction-static
@@ -28,6 +30,10 @@ aliases:
 parallelism: [tp-size, pp-size, dp-size]
 # With DP attention, the data-parallel ranks share the tensor-parallel GPUs.
 shared_parallelism: {dp-size: enable-dp-attention}
+# With DP attention it would take the six ports from 233 above its own, as would the next replica.
+internal_address:
+  flags: [dist-init-addr, nccl-init-addr]
+  needed_with: [attn-dp-size, attention-data-parallel-size, enable-dp-attention]
 # SGLang has no variable for its key.
 api_key: {config_flag: config, config_key: api-key}
 cache_env: {SGLANG_CACHE_DIR: sglang}

@@ -3,6 +3,11 @@ packages: [vllm]
 command: [vllm, serve]
 python_command: [python3, -m, vllm.entrypoints.cli.main, serve]
 image: vllm/vllm-openai:v0.35.0
+image_advice:
+  old-driver: >-
+    upgrade the driver, or set `image: vllm/vllm-openai:v0.32.0-cu129`, the last for CUDA 12.9. A data-centre GPU on
+    driver 535 or 570 also needs `env: {VLLM_ENABLE_CUDA_COMPATIBILITY: "1"}`
+  old-gpu: use an older image that was built for this GPU, or the engine llama.cpp
 model_flag: null
 served_name_flag: served-model-name
 memory_fraction_flag: gpu-memory-utilization
@@ -15,8 +20,9 @@ negation_prefix: no-
 aliases: {tp: tensor-parallel-size, pp: pipeline-parallel-size, dp: data-parallel-size}
 parallelism: [tensor-parallel-size, pipeline-parallel-size, data-parallel-size]
 api_key: {env: VLLM_API_KEY}
-open_routes: [/invocations]
+open_routes: [/invocations, /pooling, /classify, /score, /rerank, /generative_scoring]
 internal_port_env: VLLM_PORT
+load_timeout_env: VLLM_ENGINE_READY_TIMEOUT_S
 cache_env: {VLLM_CACHE_ROOT: vllm}
 busy_gauges: ["vllm:num_requests_running", "vllm:num_requests_waiting"]
 metrics:

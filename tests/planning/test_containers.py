@@ -49,6 +49,7 @@ def test_the_driver_is_held_to_the_images_cuda(offline, env, card, driver, cuda,
         "gpu1",
         HostFacts("/", "root", "/root", True, **known),
         step.spec,
+        [0],
         {"architectures": ["amd64"], "env": [env]},
         findings,
     )

@@ -182,9 +182,11 @@ def test_old_sglang_only_warns_of_a_long_context(version, env, severity):
 
 def test_dtype_on_old_cards():
     short, refused = "--max-model-len 4096", [("error", "dtype-unsupported")]
+    too_old = [("warning", "old-gpu")]
     assert said(fit(f"{short} --dtype bfloat16", "v100")) == refused
     assert said(fit(short, "v100")) == []
-    assert said(fit("--context-length 4096", "v100", "sglang")) == refused
+    assert said(fit(short, "v100", version="0.35.0")) == too_old
+    assert said(fit("--context-length 4096", "v100", "sglang")) == refused + too_old
     assert said(fit("--dtype half", model_type="gemma2")) == refused
     assert said(fit(short, "v100", quantization_config={"quant_method": "awq"})) == [("warning", "dtype-unsupported")]
 

@@ -12,7 +12,7 @@ from packaging.version import Version
 from infdeploy.documents.tree import Table
 from infdeploy.engines import flag_rules
 from infdeploy.engines.dialects import Dialect
-from infdeploy.engines.images import split_image
+from infdeploy.engines.images import last_name
 from infdeploy.engines.roles import Engine
 from infdeploy.engines.speculation import speculation_settings
 from infdeploy.engines.translating import translate
@@ -135,15 +135,9 @@ def _program(dialect: Dialect, template: Template, executable: str | None, image
     is_too_old = engine.command_since and dialect.is_at_least(engine.command_since) is False
     wants_python = engine.python_command and (is_python or (is_too_old and not executable))
     first, *rest = template.command or (engine.python_command if wants_python else engine.command) or [""]
-    if engine.image_program and image and _image_name(image) == _image_name(engine.image or ""):
+    if engine.image_program and image and last_name(image) == last_name(engine.image or ""):
         first = engine.image_program
     return [executable or first, *rest]
-
-
-def _image_name(image: str) -> str | None:
-    """A mirror keeps the last part."""
-    parts = split_image(image)
-    return parts[0].rpartition("/")[2] if parts else None
 
 
 def _model_and_address(engine: Engine, template: Template, model: str) -> list[str]:

@@ -14,3 +14,9 @@ def split_image(image: str) -> tuple[str, str | None, str | None] | None:
     """Repository, tag and digest, or None if it is no reference. A registry's port is no tag."""
     found = _REFERENCE.fullmatch(image)
     return (found["repository"], found["tag"], found["digest"]) if found else None
+
+
+def last_name(image: str) -> str | None:
+    """Returns the last part of an image's repository, which a mirror keeps."""
+    parts = split_image(image)
+    return parts[0].rpartition("/")[2] if parts else None

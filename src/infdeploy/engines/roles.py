@@ -40,6 +40,8 @@ class Engine:
     cache_env: Mapping[str, str] = field(default_factory=dict)
     address_env: Mapping[str, str] = field(default_factory=dict)
     internal_port_env: str | None = None
+    internal_address: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    load_timeout_env: str | None = None
     negation_prefix: str | None = None
     aliases: Mapping[str, str] = field(default_factory=dict)
     parallelism: Sequence[str] = ()
@@ -60,6 +62,8 @@ class Engine:
     command_since: str | None = None
     cpu_image: str | None = None
     image_program: str | None = None
+    moved_image_env: Mapping[str, str] = field(default_factory=dict)
+    image_advice: Mapping[str, str] = field(default_factory=dict)
     version_pattern: str = r"^v?(\d+\.\d+\.\d+(?:rc\d+|\.post\d+)?)"
     hub_model_flag: str | None = None
     model_has_parts: bool = False

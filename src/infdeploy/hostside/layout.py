@@ -9,6 +9,8 @@ UNKNOWN_FLAG = "--only-checking"
 SERVICE_ACCOUNT = "infdeploy"
 # Among a replica's secrets, the API key has a name that no variable can have.
 API_KEY = ".api_key"
+# Shared out among replicas, for their own processes to meet on.
+INTERNAL_PORTS = range(10000, 26000)
 
 
 def expand_home(path: str, home: str) -> str:
@@ -46,6 +48,9 @@ class Layout:
 
     def unit(self, name: str) -> str:
         return f"/etc/systemd/system/{name}.service"
+
+    def boot_unit(self, name: str) -> str:
+        return self.unit(f"{name}-boot")
 
     def stack(self, name: str) -> str:
         return f"{self.replica(name)}/compose.yaml"

@@ -20,7 +20,7 @@ from . import (
     versions,
 )
 from .calls import Call, HostError, Json, meanwhile
-from .layout import API_KEY, expand_home
+from .layout import API_KEY, INTERNAL_PORTS, expand_home
 from .probe import Server
 from .runtimes import runner_for
 from .secrets import Secrets, fingerprint
@@ -49,6 +49,7 @@ def observe(
     for card in cards["gpus"]:
         del card["holders"]
         card["strangers"] = strangers.get(card["index"], [])
+    listeners = processes.listeners()
     return {
         "root": store.root,
         "privileged": os.geteuid() == 0,
@@ -62,7 +63,8 @@ def observe(
         "engine_versions": {service: versions.installed(*query) for service, query in needs["engines"].items()},
         "accounts": {account: _ids(account) for account in needs["accounts"]},
         "bundles": [digest for digest in needs["bundles"] if os.path.isdir(store.bundle(digest))],
-        "listeners": _foreign_listeners(needs["ports"], replicas),
+        "listeners": _foreign_listeners(listeners, needs["ports"], replicas),
+        "busy_internal_ports": [one.port for one in listeners if one.port in INTERNAL_PORTS],
         "replicas": replicas,
         "network": network.observe(needs["gateways"]["address"]) if needs.get("network") else None,
         "gateways": gateway_facts.observe(store, needs["gateways"], nonce),
@@ -134,11 +136,11 @@ def _of_environment(release: Json) -> list[Json]:
     ]
 
 
-def _foreign_listeners(first_ports: list[int], replicas: list[Json]) -> list[Json]:
+def _foreign_listeners(listeners: list[processes.Listener], first_ports: list[int], replicas: list[Json]) -> list[Json]:
     ours = {seen["release"]["port"] for seen in replicas if seen.get("holds_port")}
     found = [
         listener
-        for listener in processes.listeners()
+        for listener in listeners
         if listener.port not in ours and any(0 <= listener.port - port < _PORTS_PER_SERVICE for port in first_ports)
     ]
     holders = processes.describe_holders(found) if found else {}

@@ -23,6 +23,7 @@ from infdeploy.planning.found_versions import with_found_versions
 from infdeploy.planning.gateways import plan_gateways
 from infdeploy.planning.plan import Step, make_plan
 from infdeploy.planning.probing import with_tasks
+from infdeploy.planning.renames import warn_of_renames
 from infdeploy.planning.role_files import RoleFiles
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.loading import load_project
@@ -176,6 +177,7 @@ def plan_steps(
         warn_of_gaps(project.lock, pins, session.findings)
     steps = make_plan(project, session.facts, roles, fingerprints(session, secrets), session.findings)
     warn_of_downtime(project, session.facts, steps, session.findings)
+    warn_of_renames(steps, session.findings)
     prints = gateway_fingerprints(project, session.nonce, secrets)
     session.gateways = plan_gateways(project, session.facts, steps, roles, prints, session.findings)
     return steps, pins

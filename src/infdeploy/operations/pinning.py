@@ -91,7 +91,7 @@ class _Chooser:
             offline = (
                 bool(named) and all(models.values()) and not self._upstream.reaches_hub(host.name, service, named[0])
             )
-        return Pins(images, models, offline)
+        return Pins(images, models, offline, own.unknown)
 
     def _own(self, host: Host, service: Service) -> Pins:
         replicas = self._session.facts[host.name].replicas
@@ -146,7 +146,9 @@ class _Chooser:
         findings, origin = self._session.findings, service.origin_of(key)
         is_refusal = failure.code != UNREACHABLE and is_needed and self._upstream.knows_secrets_of(service)
         if is_refusal or previous:
-            findings.error(failure.code, f"{service.name}: {failure.message}", failure.fix, origin)
+            is_default_image = service.image in (service.engine.image, service.engine.cpu_image)
+            advice = service.engine.image_advice.get(failure.code) if is_default_image else None
+            findings.error(failure.code, f"{service.name}: {failure.message}", advice or failure.fix, origin)
         else:
             message = f"{service.name}: its {key} is neither pinned nor staged, as {failure.message}"
             findings.warn("not-pinned", message, f"{failure.fix}, then use --refresh", origin)

@@ -84,7 +84,7 @@ def _survey_image(session: Session, upstream: Upstream, supplies: Supplies) -> N
             if failure.code != UNREACHABLE:
                 raise
     if described := seen["present"] or supplies.image:
-        check_image(host, facts, service, described, session.findings)
+        check_image(host, facts, service, supplies.release.gpus, described, session.findings)
     layers = (supplies.image or {}).get("layers", [])
     supplies.layers = layers[max((_common_start(layers, chain) for chain in seen["layer_chains"]), default=0) :]
     supplies.disk_needs.append(

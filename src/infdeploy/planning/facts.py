@@ -159,6 +159,8 @@ class HostFacts:
     engine_versions: Mapping[str, str | None] = field(default_factory=dict)
     bundles: Sequence[str] = ()
     listeners: tuple[Listener, ...] = ()
+    # Those of the ports for engines' own processes that anything listens on.
+    busy_internal_ports: Sequence[int] = ()
     replicas: tuple[Deployed, ...] = ()
     # For each service. They are chosen once the whole fleet has been seen.
     pins: Mapping[str, Pins] = field(default_factory=dict)
@@ -188,6 +190,7 @@ class HostFacts:
             engine_versions=seen["engine_versions"],
             bundles=seen["bundles"],
             listeners=tuple(Listener(**listener) for listener in seen["listeners"]),
+            busy_internal_ports=seen["busy_internal_ports"],
             replicas=tuple(map(Deployed.from_json, seen["replicas"])),
             gateways=GatewayFacts.from_json(seen["gateways"]),
             network=Network(**seen.get("network") or {}),

@@ -26,13 +26,18 @@ class Pins:
     models: Mapping[str, str | None] = field(default_factory=dict)
     # The host cannot reach the hub, so the engine is told not to try.
     offline: bool = False
+    # What a later infdeploy stored beside these. It is part of the release's id, so it is written back.
+    unknown: Mapping[str, Any] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any] | None:
-        return dict(vars(self)) if self.images or self.models else None
+        if not self.images and not self.models and not self.unknown:
+            return None
+        return {**self.unknown, "images": self.images, "models": self.models, "offline": self.offline}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any] | None) -> Pins:
-        return cls(**stored or {})
+        rest = dict(stored or {})
+        return cls(rest.pop("images", {}), rest.pop("models", {}), rest.pop("offline", False), unknown=rest)
 
     def image_to_run(self, reference: str) -> str:
         """A tag of our own on the host. An image that was loaded from an archive has no digest to be run by."""
@@ -66,10 +71,10 @@ def repositories(service: Service) -> list[Repository]:
     found = []
     # An engine with a flag for hub models keeps them in a cache of its own.
     if not engine.hub_model_flag:
-        revision = _values(words, engine.revision_flag)[:1]
+        revision = flag_values(words, engine.revision_flag)[:1]
         found.append(Repository("@".join([service.model, *revision]), _load_format(service), is_the_model=True))
     for flag, kind in engine.repository_flags.items():
-        names = (name for value in _values(words, flag) for name in _names_in(value))
+        names = (name for value in flag_values(words, flag) for name in _names_in(value))
         found += [Repository(name, _NO_WEIGHTS if kind == "tokenizer" else None) for name in names]
     found += map(Repository, (*service.template.requirements.repositories, *service.prefetch))
     shipped = {name.partition("/")[0] for name in service.bundle.entries} if service.bundle else set()
@@ -81,7 +86,7 @@ def repositories(service: Service) -> list[Repository]:
 
 
 def _load_format(service: Service) -> str | None:
-    for given in _values(service.command.words, "load-format"):
+    for given in flag_values(service.command.words, "load-format"):
         if given != "auto":
             return given
     for part, load_format in service.engine.load_format_by_name.items():
@@ -96,7 +101,7 @@ def with_revisions(argv: Sequence[str], service: Service, pins: Pins) -> list[st
     tokenizer = next((one for one in named if one.load_format == _NO_WEIGHTS and not one.is_the_model), None)
     revisions = {engine.revision_flag: model}
     # Engines look for a separate tokenizer at the model's revision, which its repository does not have.
-    if tokenizer and not _values(argv, engine.tokenizer_revision_flag):
+    if tokenizer and not flag_values(argv, engine.tokenizer_revision_flag):
         if not engine.tokenizer_revision_flag:
             return list(argv)
         revisions[engine.tokenizer_revision_flag] = model and (pins.models.get(tokenizer.reference) or "main")
@@ -108,7 +113,8 @@ def with_revisions(argv: Sequence[str], service: Service, pins: Pins) -> list[st
     return words
 
 
-def _values(words: Sequence[str], flag: str | None) -> list[str]:
+def flag_values(words: Sequence[str], flag: str | None) -> list[str]:
+    """Lists the words that follow a flag in a command, up to the next flag."""
     values, is_inside = [], False
     for word in words:
         if word.startswith("--"):

@@ -10,7 +10,7 @@ from infdeploy.findings import Findings
 from infdeploy.hostside.processes import addresses_clash
 from infdeploy.planning import changes, deviations, groups, pairs, preflight
 from infdeploy.planning.facts import Deployed, HostFacts
-from infdeploy.planning.fleet_rendering import render_releases
+from infdeploy.planning.fleet_rendering import Rendered, render_releases
 from infdeploy.planning.placement import place
 from infdeploy.planning.release import Release
 from infdeploy.planning.role_files import RoleFiles
@@ -93,7 +93,10 @@ def make_plan(
     for step in groups.changing_together(
         [step for name in by_host for step in _host_steps(placements[name], releases, fingerprints, project.force)]
     ):
-        by_host[step.host][step.name] = step
+        # A replica that nothing restarts keeps the release that it has.
+        is_kept = step.action == "none"
+        kept = releases[step.host, step.name].with_deployed_choices if is_kept else step.release
+        by_host[step.host][step.name] = replace(step, release=kept)
     for name, planned in by_host.items():
         placement, host = placements[name], project.hosts[name]
         selected = [step for step in planned.values() if project.selects(host.name, step.service)]
@@ -122,17 +125,20 @@ def make_plan(
 
 def _host_steps(
     placement: HostPlacement,
-    releases: Mapping[tuple[str, str], Release],
+    releases: Mapping[tuple[str, str], Rendered],
     fingerprints: Mapping[SecretSource, str],
     force: bool,
 ) -> Iterator[Step]:
     host, deployed = placement.host, {one.name: one for one in placement.facts.replicas}
     for seat in sorted(placement.seats.values(), key=lambda seat: seat.slot):
-        release, existing = releases[host.name, seat.name], deployed.get(seat.name)
+        rendered, existing = releases[host.name, seat.name], deployed.get(seat.name)
+        release, compared = rendered.release, rendered.with_deployed_choices
         action: Action = "create"
         reasons: tuple[str, ...] = ()
         if existing and existing.release:
-            reasons = tuple(_reasons(seat, release, existing.release, existing, fingerprints, force))
+            reasons = tuple(_reasons(seat, compared, existing.release, existing, fingerprints, force))
+            if reasons and compared.id != release.id:
+                reasons += ("infdeploy's own settings are brought up to date",)
             action = "update" if reasons else "none"
         yield Step(host.name, seat.service.name, seat.slot, seat.name, action, seat.service, release, existing, reasons)
     for replica in placement.leaving.values():

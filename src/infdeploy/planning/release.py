@@ -5,8 +5,25 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
+
+from infdeploy.planning.stored import from_stored
+
+# A mend that changes rendered text holds from a new edition on, and the text of the earlier ones stays as it was.
+# 2: ports that cannot overlap; the engine's own limit on loading; a container's working folder; GPUs that come late.
+NEWEST_EDITION = 2
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What infdeploy chooses for a release by itself. A new choice restarts nothing: it waits for the next change."""
+
+    edition: int
+    # The first of the ports that the engine's own processes meet on.
+    internal_port: int | None
+    # `readiness.timeout`, for an engine that would otherwise give up sooner.
+    load_seconds: int | None
 
 
 @dataclass(frozen=True)
@@ -45,6 +62,14 @@ class Release:
     config: str | None = None
     # For a rank of a replica that spans hosts. `planning.group_rendering` says what it holds.
     group: Mapping[str, Any] | None = None
+    # The `Choices` that it was rendered with. They count towards its id only through the text that they change.
+    edition: int = 1
+    internal_port: int | None = None
+    load_seconds: int | None = None
+
+    @property
+    def choices(self) -> Choices:
+        return Choices(self.edition, self.internal_port, self.load_seconds)
 
     @property
     def nodes(self) -> tuple[str, ...]:
@@ -62,7 +87,8 @@ class Release:
 
     def named_by_content(self) -> Release:
         # Unset fields are left out, so that adding a field does not rename every release.
-        content = {key: value for key, value in vars(self).items() if value is not None and key != "id"}
+        unnamed = ("id", *vars(self.choices))
+        content = {key: value for key, value in vars(self).items() if value is not None and key not in unnamed}
         return replace(self, id=digest(content)[:12])
 
     def to_json(self) -> dict[str, Any]:
@@ -70,7 +96,7 @@ class Release:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Release:
-        return cls(**{field.name: stored[field.name] for field in fields(cls) if field.name in stored})
+        return from_stored(cls, stored)
 
 
 def qualified(service: str, namespace: str | None) -> str:

@@ -15,8 +15,9 @@ from infdeploy.hostside.web import authority
 from infdeploy.planning.engine_config import render_config
 from infdeploy.planning.facts import DOCKER, NVIDIA_MODPROBE, HostFacts, program_query
 from infdeploy.planning.group_rendering import Rank
+from infdeploy.planning.internal_ports import address_flag, usual_range
 from infdeploy.planning.pins import Pins, with_revisions
-from infdeploy.planning.release import Release, digest, qualified
+from infdeploy.planning.release import Choices, Release, digest, qualified
 from infdeploy.planning.role_files import RoleFiles, runtime_sources
 from infdeploy.planning.router_rendering import with_side
 from infdeploy.planning.seating import Seat
@@ -53,9 +54,13 @@ class Container:
     # Ranks reach each other on ports that they choose themselves, so nothing is published for them.
     host_network: bool = False
     infiniband: bool = False
+    # A folder in memory that it may write to, as PATH:OPTIONS.
+    tmpfs: str | None = None
 
 
-def render_release(seat: Seat, host: Host, facts: HostFacts, roles: RoleFiles, rank: Rank | None = None) -> Release:
+def render_release(
+    seat: Seat, host: Host, facts: HostFacts, roles: RoleFiles, choices: Choices, rank: Rank | None = None
+) -> Release:
     service, layout = seat.service, Layout(facts.root)
     account, pins = _account(service, facts), facts.pins.get(service.name, Pins())
     home = layout.home(qualified(service.name, host.namespace), account and account.replace(":", "-"))
@@ -82,6 +87,11 @@ def render_release(seat: Seat, host: Host, facts: HostFacts, roles: RoleFiles, r
         at = len(argv) - (2 if key_file in argv else 0)
         argv[at:at] = rank.arguments()
         config = config and rank.config(config)
+    if choices.internal_port and (flag := address_flag(seat)):
+        # SGLang's prefill side takes this for the address of its bootstrap port too.
+        is_paired_here = service.probe.pairing and not ipaddress.ip_address(service.bind).is_unspecified
+        at = len(argv) - (2 if key_file in argv else 0)
+        argv[at:at] = flag, authority(service.bind if is_paired_here else "127.0.0.1", choices.internal_port)
     argv = with_side(argv, service, seat.slot, before=2 if key_file in argv else 0)
     release = Release(
         name=seat.name,
@@ -110,6 +120,7 @@ def render_release(seat: Seat, host: Host, facts: HostFacts, roles: RoleFiles, r
         files={},
         config=render_config(service, config, model_path, on_host),
         group=group,
+        **vars(choices),
     )
     if release.is_claim:
         return _as_claim(release, layout)
@@ -180,7 +191,11 @@ def _env(release: Release, service: Service, listen: str, of_rank: Mapping[str, 
         env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, release.gpus))
         if engine.internal_port_env:
             # Engines that start together would otherwise race for the same free port.
-            env[engine.internal_port_env] = str(10000 + release.port % 400 * 40)
+            env[engine.internal_port_env] = str(release.internal_port or usual_range(release.port))
+    if engine.load_timeout_env and release.load_seconds:
+        env[engine.load_timeout_env] = str(release.load_seconds)
+    if release.edition >= 2 and release.bundle and release.argv[0] == engine.image_program:
+        env |= engine.moved_image_env
     if engine.address_env:
         env |= {engine.address_env["host"]: listen, engine.address_env["port"]: str(release.port)}
     if service.probe.pairing and not (address := ipaddress.ip_address(release.bind)).is_unspecified:
@@ -208,6 +223,8 @@ def _files(
         "log_file": layout.program_log(name),
     }
     sources = runtime_sources(layout, name, release.runtime)
+    if release.edition >= 2 and release.runtime == "compose" and release.gpus and facts.systemd:
+        sources[layout.boot_unit(name)] = "boot.service.j2"
     return {path: roles.render(f"{release.runtime}/{source}", context) for path, source in sources.items()}
 
 
@@ -220,7 +237,8 @@ def _container(
     # Paths are the same inside as outside, so that arguments need no translating.
     volumes = [f"{path}:{path}" for path in (release.model_cache, release.home)]
     named = [facts.expand(path) for path in service.template.requirements.paths if not _is_mounted(path, service)]
-    read_only = dict.fromkeys((_model_mount(release, service), *named, workdir, key_file))
+    shipped = _shipped_mounts(release, service, workdir)
+    read_only = dict.fromkeys((_model_mount(release, service), *named, *shipped, key_file))
     volumes += [f"{path}:{path}:ro" for path in read_only if path]
     user = release.account
     if user and not user[0].isdigit():
@@ -242,8 +260,29 @@ def _container(
         health_command=["sh", "-c", "true"] if release.is_follower else ["sh", "-c", _HEALTH_SCRIPT, health],
         host_network=has_peers,
         infiniband=has_peers and facts.network.infiniband,
+        tmpfs=_writable_folder(workdir, user) if workdir and workdir not in shipped else None,
     )
     return replace(container, options=_run_options(release, container, workdir, secrets))
+
+
+def _shipped_mounts(release: Release, service: Service, workdir: str | None) -> list[str]:
+    """Lists the paths that bring the service's `files` into a container.
+
+    They are mounted one by one, so that the folder around them can be written to, as TGI needs.
+    """
+    if not workdir or not service.bundle:
+        return []
+    names = sorted({name.partition("/")[0] for name in service.bundle.entries})
+    # Docker splits a volume at its colons.
+    if release.edition < 2 or any(":" in name for name in names):
+        return [workdir]
+    return [f"{workdir}/{name}" for name in names]
+
+
+def _writable_folder(path: str, user: str | None) -> str:
+    # Older versions of runc ignore the mode, so the folder gets its owner too.
+    owner = f",uid={user.partition(':')[0]}" if user else ""
+    return f"{path}:exec,mode=1777{owner}"
 
 
 def _model_mount(release: Release, service: Service) -> str | None:
@@ -275,6 +314,7 @@ def _run_options(release: Release, container: Container, workdir: str | None, se
         *([("--device", "/dev/infiniband"), ("--cap-add", "IPC_LOCK")] if container.infiniband else []),
         ("--user", container.user),
         ("--workdir", workdir),
+        ("--tmpfs", container.tmpfs),
         *gpus,
         *(("--volume", volume) for volume in container.volumes),
         *(("--env", f"{name}={value}") for name, value in release.env.items()),

@@ -93,6 +93,10 @@ class EngineRules(Protocol):
     @property
     def needs_room_for_full_request(self) -> bool: ...
 
+    @property
+    def least_capability(self) -> float:
+        """The oldest GPUs that the engine's makers build it for. 0 if that is not known."""
+
     def read_launch(self, flags: Flags) -> Launch: ...
 
     def budget(self, model: Model, launch: Launch, card: Card) -> Budget: ...

@@ -22,6 +22,7 @@ def refusals(rules: EngineRules, config: Config, launch: Launch, card: Card, env
         _heads(rules, config, launch),
         _context(rules, config, launch, env),
         _dtype(rules, config, launch, card),
+        _old_gpu(rules, card),
     ):
         # A config that one check cannot read may still serve the others. The memory check reports it.
         with contextlib.suppress(CannotSize):
@@ -64,6 +65,14 @@ def _context(rules: EngineRules, config: Config, launch: Launch, env: Mapping[st
     message = f"{flag} {launch.context} is beyond the model's limit of {limit.accepted} tokens"
     fix = f"lower it to {limit.accepted}, or raise max_position_embeddings with {rules.flag_names['overrides']}"
     yield Finding("error" if is_sure else "warning", "context-too-long", message, fix + " along with RoPE scaling")
+
+
+def _old_gpu(rules: EngineRules, card: Card) -> Iterator[Finding]:
+    """Only warns, since a build of one's own may reach further back."""
+    if card.compute_capability and card.compute_capability < rules.least_capability:
+        message = f"{rules.title}'s own builds need compute capability {rules.least_capability}"
+        message += f", and {card} has {card.compute_capability}"
+        yield Finding("warning", "old-gpu", message, "use an older version that was built for it, or llama.cpp")
 
 
 def _dtype(rules: EngineRules, config: Config, launch: Launch, card: Card) -> Iterator[Finding]:

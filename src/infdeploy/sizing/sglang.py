@@ -49,6 +49,10 @@ class Sglang:
     # It starts with any cache at all, and turns away the requests that are longer.
     needs_room_for_full_request: ClassVar[bool] = False
 
+    @property
+    def least_capability(self) -> float:
+        return 7.5
+
     def read_launch(self, flags: Flags) -> Launch:
         groups = flags.count("attn-dp-size", "attention-data-parallel-size")
         if not groups and flags.has("enable-dp-attention"):

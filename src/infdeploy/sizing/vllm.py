@@ -17,6 +17,7 @@ NEWEST = (0, 35)
 LEAN_SAMPLER_SINCE = (0, 17)
 _V1_SINCE = (0, 8)
 _FRACTION_092_SINCE = (0, 20)
+_CUDA_13_SINCE = (0, 20)
 _COUNTS_GRAPHS_SINCE = (0, 21)
 _WHOLE_CARD_SINCE = (0, 34)
 _YARN_UNSCALED_SINCE = (0, 30)
@@ -61,6 +62,10 @@ class Vllm:
     long_context_variable: ClassVar[str] = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
     allows_long_context: ClassVar[bool] = False
     needs_room_for_full_request: ClassVar[bool] = True
+
+    @property
+    def least_capability(self) -> float:
+        return 7.5 if self.version >= _CUDA_13_SINCE else 0
 
     def read_launch(self, flags: Flags) -> Launch:
         adapts = flags.text("max-model-len") in ("auto", "-1")

@@ -9,6 +9,8 @@ from ..layout import Layout
 
 # How long a runtime may take over a stop. The roles kill the server well before that.
 STOP_TIMEOUT = 600
+# A unit that has a link here is started at boot.
+BOOT_LINKS = "/etc/systemd/system/multi-user.target.wants"
 
 
 class Status(NamedTuple):

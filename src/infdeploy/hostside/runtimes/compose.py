@@ -1,9 +1,10 @@
 from __future__ import annotations
 
 import glob
+import os
 
-from .. import commands, docker
-from .base import STOP_TIMEOUT, Runner, Status
+from .. import commands, disk, docker
+from .base import BOOT_LINKS, STOP_TIMEOUT, Runner, Status
 
 
 class Stack(Runner):
@@ -26,7 +27,18 @@ class Stack(Runner):
             restarts=found["RestartCount"],
         )
 
+    @property
+    def _boot_link(self) -> str:
+        return f"{BOOT_LINKS}/{os.path.basename(self.layout.boot_unit(self.name))}"
+
     def start(self) -> None:
+        boot_unit = self.layout.boot_unit(self.name)
+        if boot_unit not in self.release["files"]:
+            disk.delete(self._boot_link)
+        elif not os.path.islink(self._boot_link):
+            # Not `systemctl enable`, after which systemd asks for a reload that can take GPUs from containers.
+            os.makedirs(BOOT_LINKS, exist_ok=True)
+            os.symlink(boot_unit, self._boot_link)
         options = ("--detach", "--remove-orphans", "--force-recreate", "--renew-anon-volumes")
         self._compose("--file", self.layout.stack(self.name), "up", *options)
 
@@ -52,7 +64,7 @@ class Stack(Runner):
             commands.must(["docker", "rm", "--force", self.name], STOP_TIMEOUT)
 
     def forget(self) -> None:
-        """Stopping removed the container, and nothing else is left."""
+        disk.delete(self._boot_link)
 
     def log_command(self, lines: int, since: float, follow: bool = False) -> list[str]:
         return ["docker", "logs", f"--tail={lines}", f"--since={since:.6f}", *["--follow"] * follow, self.name]

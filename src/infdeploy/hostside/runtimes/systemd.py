@@ -7,7 +7,7 @@ import os
 import signal
 
 from .. import commands, disk
-from .base import STOP_TIMEOUT, Runner, Status
+from .base import BOOT_LINKS, STOP_TIMEOUT, Runner, Status
 
 _PROPERTIES = (
     "LoadState,ActiveState,SubState,MainPID,InvocationID,UnitFileState,NeedDaemonReload,NRestarts,"
@@ -27,7 +27,7 @@ class Unit(Runner):
 
     @property
     def _boot_link(self) -> str:
-        return f"/etc/systemd/system/multi-user.target.wants/{self.unit}"
+        return f"{BOOT_LINKS}/{self.unit}"
 
     def status(self) -> Status:
         unit = self._show()
