@@ -22,8 +22,9 @@ test: lint
 	$(BIN)/python -m scripts.real_engines
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 
-# The commands against vLLM's and SGLang's own parsers. The first run installs those in ~/.cache.
+# Only the tests of the real vLLM and SGLang. The first run installs those in ~/.cache.
 test-engines: .venv/installed-for-tests
+	$(BIN)/python -m tests.lab prepare
 	$(BIN)/python -m scripts.real_engines
 	$(BIN)/python -m pytest -m real_engines
 

@@ -53,8 +53,8 @@ class Outcome:
 class Project:
     """Runs in the lab's network if it is given the lab, else on this machine."""
 
-    def __init__(self, folder, lab=None):
-        self.folder, self.lab = folder, lab
+    def __init__(self, folder, lab=None, timeout=300):
+        self.folder, self.lab, self.timeout = folder, lab, timeout
         self.env = {"XDG_CACHE_HOME": folder / "cache", "HF_HOME": folder / "cache/huggingface", "HF_TOKEN": None}
 
     def write(self, name, content):
@@ -76,8 +76,8 @@ class Project:
     def execute(self, argv, env=None, input=None):
         env = {**self.env, **(env or {})}
         if self.lab:
-            return Outcome(self.lab.run(argv, cwd=self.folder, env=env, input=input))
-        options = {"capture_output": True, "text": True, "timeout": 300, "input": input or ""}
+            return Outcome(self.lab.run(argv, cwd=self.folder, env=env, input=input, timeout=self.timeout))
+        options = {"capture_output": True, "text": True, "timeout": self.timeout, "input": input or ""}
         return Outcome(subprocess.run(argv, cwd=self.folder, env=operator_environment(env), **options))
 
     def run(self, command, *arguments, status=0, env=None, input=None):

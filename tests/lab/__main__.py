@@ -10,7 +10,7 @@ down        remove that lab
 import os
 import sys
 
-from tests.lab import machine, parts, playground
+from tests.lab import hub_models, machine, parts, playground
 from tests.lab.commands import CommandFailed, LabError
 
 
@@ -23,6 +23,8 @@ def main(argv):
             raise LabError(reason)
         case ["prepare"]:
             parts.prepare()
+            for model in hub_models.ALL:
+                model.download()
         case ["up"]:
             playground.up()
         case ["run", *command] if command:

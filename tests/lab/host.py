@@ -46,11 +46,12 @@ mv "$1.new" "$1"
 
 
 class Host:
-    def __init__(self, name, address, folder, layers, network, cgroup, authorized_key, lazy_docker=False):
+    def __init__(self, name, address, folder, layers, network, cgroup, authorized_key, lazy_docker=False, mounts=None):
         self.name = name
         self.address = address
         self._folder = folder
         self._layers = layers
+        self._mounts = mounts or {}
         self._network = network
         self._cgroup = cgroup
         self._nspawn = None
@@ -141,6 +142,7 @@ class Host:
             "--console=passive",
             # Docker's overlay cannot sit on ours.
             f"--bind={self._folder / 'docker'}:/var/lib/docker",
+            *(f"--bind-ro={source}:{target}" for target, source in self._mounts.items()),
         ]
         lower = ":".join(map(str, self._layers))
         return ["unshare", "--mount", "sh", "-ec", _MOUNT_AND_EXEC, "sh", self._folder, lower, *nspawn]

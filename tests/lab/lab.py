@@ -55,14 +55,15 @@ class Lab:
         """Leave the lab running after this process ends."""
         (self.folder / cleanup.KEEP).touch()
 
-    def add_host(self, name, lazy_docker=False):
-        return self.add_hosts([name], lazy_docker)[0]
+    def add_host(self, name, lazy_docker=False, mounts=None):
+        """`mounts` maps paths on the host to this machine's files and folders, which it may only read."""
+        return self.add_hosts([name], lazy_docker, mounts)[0]
 
-    def add_hosts(self, names, lazy_docker=False):
+    def add_hosts(self, names, lazy_docker=False, mounts=None):
         """Boot hosts in parallel. With `lazy_docker`, dockerd starts on first use, which makes a large fleet cheap."""
         if taken := {host.name for host in self.hosts}.intersection(names):
             raise LabError(f"the lab already has {', '.join(sorted(taken))}")
-        hosts = [self._create_host(name, lazy_docker) for name in names]
+        hosts = [self._create_host(name, lazy_docker, mounts) for name in names]
         self.hosts.extend(hosts)
         self._write_ssh_files()
         with ThreadPoolExecutor(max_workers=8) as pool:
@@ -93,6 +94,10 @@ class Lab:
         return subprocess.Popen(
             self._network.command(*map(str, argv)), cwd=cwd, env=operator_environment(env), **options
         )
+
+    def inside(self):
+        """A context in which this thread, and those that it starts, are in the operator's network."""
+        return self._network.entered()
 
     def _claim_folder(self):
         # Under one lock, so that no other run sees the new folder unclaimed and takes it for abandoned.
@@ -131,7 +136,7 @@ class Lab:
                 process.wait(timeout=60)
             os.close(self._claim)
 
-    def _create_host(self, name, lazy_docker):
+    def _create_host(self, name, lazy_docker, mounts):
         number = next(self._numbers)
         return Host(
             name,
@@ -142,6 +147,7 @@ class Lab:
             cgroup=self._cgroup.child(f"host{number}"),
             authorized_key=self._public_key,
             lazy_docker=lazy_docker,
+            mounts=mounts,
         )
 
     def _write_ssh_files(self):

@@ -1,6 +1,7 @@
 """What the lab needs from the machine that it runs on."""
 
 import os
+import platform
 import shutil
 import sys
 from pathlib import Path
@@ -16,6 +17,8 @@ PACKAGE_OF_PROGRAM = {
     "curl": "curl",
     "chromium": "chromium",
 }
+# vLLM's CPU kernels need it.
+LIBNUMA = Path(f"/usr/lib/{platform.machine()}-linux-gnu/libnuma.so.1")
 DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 
@@ -38,6 +41,8 @@ def install_missing_packages():
     missing = [name for program, name in PACKAGE_OF_PROGRAM.items() if not shutil.which(program, path=SYSTEM_PATH)]
     if not DEBIAN_KEYRING.exists():
         missing.append("debian-archive-keyring")
+    if not LIBNUMA.exists():
+        missing.append("libnuma1")
     if not missing:
         return
     print(f"lab: installing {', '.join(missing)}", file=sys.stderr)

@@ -5,6 +5,7 @@ only as long as a process is in it.
 """
 
 import contextlib
+import ctypes
 import ipaddress
 import os
 from pathlib import Path
@@ -38,6 +39,15 @@ class Network:
 
     def command(self, *argv):
         return ["nsenter", f"--target={self._holder}", "--net", *argv]
+
+    @contextlib.contextmanager
+    def entered(self):
+        with open("/proc/thread-self/ns/net") as outside, open(f"/proc/{self._holder}/ns/net") as inside:
+            _move_thread_to(inside)
+            try:
+                yield
+            finally:
+                _move_thread_to(outside)
 
     def pids(self):
         ours, pids = _namespace(self._holder), []
@@ -76,6 +86,12 @@ class Network:
 
 def _ip(enter, *commands, check=True):
     run(*enter, "ip", "-batch", "-", input="\n".join(commands) + "\n", check=check, env={"PATH": SYSTEM_PATH})
+
+
+def _move_thread_to(namespace):
+    # Python has os.setns only from 3.12 on.
+    if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), 0):
+        raise OSError(ctypes.get_errno(), "cannot enter a network namespace")
 
 
 def _namespace(pid):
