@@ -29,7 +29,7 @@ def test_shipped_files_lie_in_a_folder_that_can_be_written_to(project, lab, host
     def inside(script):
         return hosts[0].run("docker", "exec", "infdeploy-chat-0", "sh", "-c", script, check=False)
 
-    written = inside("mkdir out && cat chat.jinja more/inner.txt")
+    written = inside("echo >out && cat chat.jinja more/inner.txt")
     assert (written.stdout, written.stderr) == ("shippedinner", "")
     assert "Read-only" in inside("echo >more/new").stderr
     project.run("drift")

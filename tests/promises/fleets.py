@@ -19,7 +19,7 @@ infdeploy.up(infdeploy.Fleet("prod.yml", services=["small"]), on_event=on_event)
 
 def lab_services(image, version):
     """Two replicas behind a gateway, one replica that spans two hosts, and a container with shipped files."""
-    keys = {"env": {"VERSION": str(version), "STANDIN_TOKEN_SECONDS": "0.004"}, "readiness": {"warmup_requests": 1}}
+    keys = {"env": {"VERSION": str(version), "STANDIN_TOKEN_SECONDS": "0.03"}, "readiness": {"warmup_requests": 1}}
     vllm = {"executable": "standin-engine", "engine_version": "0.35.0", **keys}
     template = {"engine": "vllm", "model": "/opt/models"}
     behind_a_gateway = {"api_key": {"env": "CHAT_KEY"}, "gateway": {"hosts": "gpu1"}}
