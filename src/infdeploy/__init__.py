@@ -17,34 +17,34 @@ if TYPE_CHECKING:
     from infdeploy.operations.bench import BenchReport as BenchReport
     from infdeploy.operations.bench import Endpoint as Endpoint
     from infdeploy.operations.bench import bench as bench
-    from infdeploy.operations.catalogue import search_templates as search_templates
-    from infdeploy.operations.catalogue import template_info as template_info
     from infdeploy.operations.command import command as command
-    from infdeploy.operations.converge import plan as plan
-    from infdeploy.operations.converge import up as up
+    from infdeploy.operations.down import down as down
     from infdeploy.operations.drift import drift as drift
     from infdeploy.operations.fit import FitReport as FitReport
     from infdeploy.operations.fit import fit as fit
+    from infdeploy.operations.gc import gc as gc
     from infdeploy.operations.health import health as health
     from infdeploy.operations.history import history as history
-    from infdeploy.operations.history import rollback as rollback
-    from infdeploy.operations.housekeeping import gc as gc
-    from infdeploy.operations.housekeeping import lock as lock
-    from infdeploy.operations.importing import ImportReport as ImportReport
-    from infdeploy.operations.importing import import_servers as import_servers
-    from infdeploy.operations.lifecycle import down as down
-    from infdeploy.operations.lifecycle import logs as logs
-    from infdeploy.operations.lifecycle import restart as restart
-    from infdeploy.operations.offline import list_inventory as list_inventory
-    from infdeploy.operations.offline import render as render
-    from infdeploy.operations.offline import validate as validate
-    from infdeploy.operations.reports import Event as Event
-    from infdeploy.operations.reports import LogLine as LogLine
-    from infdeploy.operations.reports import Replica as Replica
-    from infdeploy.operations.reports import Report as Report
-    from infdeploy.operations.scaffold import init as init
-    from infdeploy.operations.status_reports import DriftReport as DriftReport
-    from infdeploy.operations.status_reports import HealthReport as HealthReport
+    from infdeploy.operations.import_servers import ImportReport as ImportReport
+    from infdeploy.operations.import_servers import import_servers as import_servers
+    from infdeploy.operations.init import init as init
+    from infdeploy.operations.inventory import list_inventory as list_inventory
+    from infdeploy.operations.lock import lock as lock
+    from infdeploy.operations.logs import logs as logs
+    from infdeploy.operations.plan import plan as plan
+    from infdeploy.operations.render import render as render
+    from infdeploy.operations.reports.results import Event as Event
+    from infdeploy.operations.reports.results import LogLine as LogLine
+    from infdeploy.operations.reports.results import Replica as Replica
+    from infdeploy.operations.reports.results import Report as Report
+    from infdeploy.operations.reports.status import DriftReport as DriftReport
+    from infdeploy.operations.reports.status import HealthReport as HealthReport
+    from infdeploy.operations.restart import restart as restart
+    from infdeploy.operations.rollback import rollback as rollback
+    from infdeploy.operations.templates import search_templates as search_templates
+    from infdeploy.operations.templates import template_info as template_info
+    from infdeploy.operations.up import up as up
+    from infdeploy.operations.validate import validate as validate
     from infdeploy.project.fleet import Fleet as Fleet
     from infdeploy.ssh.links import Connections as Connections
 

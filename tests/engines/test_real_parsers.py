@@ -8,12 +8,12 @@ import pytest
 
 from infdeploy.engines.roles import Engines
 from infdeploy.findings import NOWHERE, Findings
-from infdeploy.hostside import flag_check
-from infdeploy.hostside.calls import HostError
-from infdeploy.hostside.layout import API_KEY, Layout
-from infdeploy.hostside.secrets import Secrets
-from infdeploy.operations.offline import plan_offline
-from infdeploy.planning.role_files import RoleFiles
+from infdeploy.hostside.shared.layout import API_KEY, Layout
+from infdeploy.hostside.shared.wire import HostError
+from infdeploy.hostside.staging import flag_check
+from infdeploy.hostside.state.secrets import Secrets
+from infdeploy.planning.offline import plan_offline
+from infdeploy.planning.rendering.role_files import RoleFiles
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.loading import load_project
 from scripts import real_engines

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from infdeploy.hostside import gpus
+from infdeploy.hostside.gpus import nvidia_smi
 from tests.support import custom, free_port, read_until, service
 
 pytestmark = [
@@ -46,13 +46,13 @@ def serving(model, port, device="cuda", before="", name="chat", **keys):
 
 
 def holders():
-    return {pid for _, pid, _ in gpus.processes()}
+    return {pid for _, pid, _ in nvidia_smi.processes()}
 
 
 def test_the_facts_are_those_that_cuda_gives():
     asking = "p = torch.cuda.get_device_properties(0); print(json.dumps([p.name, p.major, p.minor, p.total_memory]))"
     name, major, minor, usable = json.loads(python(f"import json, torch; {asking}"))
-    seen = gpus.observe()
+    seen = nvidia_smi.observe()
     card = seen["gpus"][0]
     assert seen["problem"] is None
     assert (card["name"], card["compute_capability"], card["users"]) == (name, major + minor / 10, [])
@@ -102,7 +102,7 @@ def test_a_server_takes_the_gpu_hands_it_on_and_lets_go(local, model):
 
 
 def test_a_gpu_that_another_process_uses_is_passed_over(local, model):
-    count = len(gpus.observe()["gpus"])
+    count = len(nvidia_smi.observe()["gpus"])
     holding = (
         f"import torch; held = [torch.ones(1, device=n) for n in range({count})]; print('held', flush=True); input()"
     )

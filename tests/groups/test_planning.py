@@ -7,8 +7,8 @@ import pytest
 
 import infdeploy
 from infdeploy.planning.batches import schedule
+from infdeploy.planning.facts.network import Network
 from infdeploy.planning.groups import folded
-from infdeploy.planning.network import Network
 from tests.formats.support import SHARED, load, needs_shared, template_for
 from tests.planning.support import PaperFleet, actions, h100s
 from tests.support import CHECKOUT, service

@@ -2,8 +2,11 @@
 
 import pytest
 
-from infdeploy.hostside import container_trial, docker, docker_variants, flag_check, gateway_facts, machine
-from infdeploy.hostside.calls import HostError
+from infdeploy.hostside.containers import docker, variants
+from infdeploy.hostside.gateway import facts
+from infdeploy.hostside.shared.wire import HostError
+from infdeploy.hostside.staging import container_trial, flag_check
+from infdeploy.hostside.system import machine
 
 CLASSIC = {"DockerRootDir": "/data/docker", "DriverStatus": [["Backing Filesystem", "extfs"]]}
 CONTAINERD = {**CLASSIC, "DriverStatus": [["driver-type", "io.containerd.snapshotter.v1"]]}
@@ -20,8 +23,8 @@ def programs(tmp_path, monkeypatch):
 
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
-    monkeypatch.setattr(docker_variants, "_SNAP_PROGRAM", f"{tmp_path}/snap-docker")
-    monkeypatch.setattr(docker_variants, "_ROOTLESS_SOCKETS", f"{tmp_path}/user-*.sock")
+    monkeypatch.setattr(variants, "_SNAP_PROGRAM", f"{tmp_path}/snap-docker")
+    monkeypatch.setattr(variants, "_ROOTLESS_SOCKETS", f"{tmp_path}/user-*.sock")
     return add
 
 
@@ -98,7 +101,7 @@ def test_what_stands_in_for_an_engine_that_does_not_answer_is_named(programs, fi
 )
 def test_an_unusual_engine_that_answers_is_named(programs, engine, variant):
     programs("docker")
-    assert docker_variants.answering({**CLASSIC, **engine}) == variant
+    assert variants.answering({**CLASSIC, **engine}) == variant
 
 
 @pytest.mark.parametrize(("mode", "enforces"), [("1", True), ("0", False), (None, False)])
@@ -120,7 +123,7 @@ def test_selinux_is_seen(tmp_path, monkeypatch, mode, enforces):
 )
 def test_an_haproxy_that_is_too_old_is_seen(programs, said, old):
     programs("haproxy", f"echo {said}")
-    assert gateway_facts._old_haproxy() == old
+    assert facts._old_haproxy() == old
 
 
 @pytest.mark.parametrize(

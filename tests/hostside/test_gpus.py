@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from infdeploy.hostside import gpus
+from infdeploy.hostside.gpus import nvidia_smi
 from tests.support import CHECKOUT
 
 CAPTURES = CHECKOUT.parent / "shared/samples/nvidia-smi"
@@ -31,8 +31,8 @@ def play_back(monkeypatch, path):
         columns = [[name.split(" [")[0] for name in header].index(field) for field in fields.split(",")]
         return 0, [", ".join(row[column].removesuffix(" MiB") for column in columns) for row in rows]
 
-    monkeypatch.setattr(gpus, "_smi", smi)
-    monkeypatch.setattr(gpus.commands, "which", lambda _: "nvidia-smi")
+    monkeypatch.setattr(nvidia_smi, "_smi", smi)
+    monkeypatch.setattr(nvidia_smi.commands, "which", lambda _: "nvidia-smi")
 
 
 @pytest.mark.skipif(not CAPTURES.is_dir(), reason="the captures are not here")
@@ -47,7 +47,7 @@ def play_back(monkeypatch, path):
 )
 def test_real_captures(monkeypatch, capture, name, memory, capability, mig, cuda):
     play_back(monkeypatch, CAPTURES / f"{capture}.txt")
-    seen = gpus.observe()
+    seen = nvidia_smi.observe()
     assert (seen["problem"], seen["driver_version"], seen["cuda_version"]) == (None, capture.split("__")[1], cuda)
     [gpu] = seen["gpus"]
     assert (gpu["name"], gpu["memory_mib"], gpu["compute_capability"], gpu["mig"]) == (name, memory, capability, mig)
@@ -63,7 +63,7 @@ def observe(tmp_path, monkeypatch):
 
     def observe(**settings):
         (tmp_path / "gpus.json").write_text(json.dumps(settings))
-        return gpus.observe()
+        return nvidia_smi.observe()
 
     return observe
 

@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from infdeploy.hostside.calls import HostError
-from infdeploy.hostside.probe import Server
+from infdeploy.hostside.probing.server import Server
+from infdeploy.hostside.shared.wire import HostError
 from infdeploy.project.model import Probe
 
 

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from infdeploy.hostside import processes
+from infdeploy.hostside.system import processes
 
 with_proc = pytest.param(True, marks=pytest.mark.skipif(not processes.HAS_PROC, reason="there is no /proc"))
 with_lsof = pytest.param(False, marks=pytest.mark.skipif(not shutil.which("lsof"), reason="there is no lsof"))

@@ -8,9 +8,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from infdeploy.hostside.calls import HostError
-from infdeploy.hostside.image_names import split_repository
-from infdeploy.hostside.registry import Registry
+from infdeploy.hostside.downloads.registry import Registry
+from infdeploy.hostside.shared.image_names import split_repository
+from infdeploy.hostside.shared.wire import HostError
 from tests.support import free_port
 
 STORED = {}

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from infdeploy.hostside.snapshots import Snapshot, point_at_pins
-from infdeploy.hostside.weights import needed_files
+from infdeploy.hostside.downloads.snapshots import Snapshot, point_at_pins
+from infdeploy.hostside.downloads.weights import needed_files
 
 MISTRAL = ["params.json", "consolidated.safetensors", "model-00001-of-00001.safetensors"]
 

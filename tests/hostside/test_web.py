@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from infdeploy.hostside import web
+from infdeploy.hostside.system import http
 
 
 def exchange(answer, closes=True):
@@ -18,7 +18,7 @@ def exchange(answer, closes=True):
 
         threading.Thread(target=serve, daemon=True).start()
         try:
-            return web.exchange(server.getsockname(), "/", 30 if closes or answer else 0.1)
+            return http.exchange(server.getsockname(), "/", 30 if closes or answer else 0.1)
         finally:
             done.set()
 
@@ -54,4 +54,4 @@ def test_silence_times_out_and_text_cannot_add_a_header():
     with pytest.raises(TimeoutError):
         exchange(b"", closes=False)
     with pytest.raises(ConnectionError, match="cannot carry"):
-        web.exchange(("127.0.0.1", 9), "/", 1, headers={"Authorization": "a\r\nX: b"})
+        http.exchange(("127.0.0.1", 9), "/", 1, headers={"Authorization": "a\r\nX: b"})

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from infdeploy.hostside.recognising import recognise
+from infdeploy.hostside.shared.server_commands import recognise
 from tests.importing.support import VLLM, await_server, install_vllm, start_over_ssh, unit
 from tests.support import CHECKOUT, custom, service
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import infdeploy
 from infdeploy.findings import Findings
-from infdeploy.importing.files import read_launches
+from infdeploy.importing.readers.files import read_launches
 
 SECRET = "very-secret-0123456789"
 COMPOSE = """\

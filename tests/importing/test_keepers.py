@@ -1,6 +1,6 @@
 import pytest
 
-from infdeploy.hostside.keepers import repeats
+from infdeploy.hostside.unmanaged.restarters import repeats
 from tests.importing.support import VLLM, await_server, install_vllm, start_over_ssh
 from tests.integration.support import ask
 from tests.support import custom, service

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 import infdeploy
 from infdeploy.findings import Findings
-from infdeploy.importing.flags import is_flag
-from infdeploy.operations.offline import plan_offline
-from infdeploy.planning.role_files import RoleFiles
+from infdeploy.importing.services.flags import is_flag
+from infdeploy.planning.offline import plan_offline
+from infdeploy.planning.rendering.role_files import RoleFiles
 from infdeploy.project.loading import load_project
 from tests.support import CHECKOUT
 

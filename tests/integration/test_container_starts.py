@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from infdeploy.planning.gateway_rendering import DEFAULT_IMAGE
+from infdeploy.planning.rendering.gateway import DEFAULT_IMAGE
 from tests.integration.support import engine_pids, service_of
 from tests.rollouts.support import release, status
 

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from infdeploy.findings import Findings
-from infdeploy.planning.facts import Deployed, Gpu, assume
+from infdeploy.planning.facts.host import Deployed, Gpu, assume
 from infdeploy.planning.plan import make_plan
-from infdeploy.planning.role_files import RoleFiles
+from infdeploy.planning.rendering.role_files import RoleFiles
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.loading import load_project
 

@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from infdeploy.findings import Findings
-from infdeploy.planning.facts import Docker, Gpu, HostFacts, Machine
-from infdeploy.planning.image_checks import check_image
+from infdeploy.planning.checks.images import check_image
+from infdeploy.planning.facts.host import Docker, Gpu, HostFacts, Machine
 from tests.planning.support import PaperFleet
 from tests.support import service
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from infdeploy.findings import Findings
-from infdeploy.planning.facts import Gpu, assume
-from infdeploy.planning.image_checks import check_image
+from infdeploy.planning.checks.images import check_image
+from infdeploy.planning.facts.host import Gpu, assume
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.loading import load_project
 from tests.support import service

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from infdeploy.formats.template import Requirements
-from infdeploy.planning.facts import Gpu, Machine
+from infdeploy.planning.facts.host import Gpu, Machine
 from tests.planning.support import PaperFleet, actions, h100s
 from tests.support import custom, service
 

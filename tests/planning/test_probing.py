@@ -7,7 +7,7 @@ import pytest
 
 import infdeploy
 from infdeploy.findings import Findings
-from infdeploy.hostside.model_files import describe_path
+from infdeploy.hostside.downloads.model_files import describe_path
 from infdeploy.planning.probing import with_tasks
 from tests.planning.support import PaperFleet
 

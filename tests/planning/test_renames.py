@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from infdeploy.findings import Findings
-from infdeploy.planning.renames import warn_of_renames
+from infdeploy.planning.checks.renames import warn_of_renames
 from tests.planning.support import PaperFleet
 from tests.support import local_service, service
 

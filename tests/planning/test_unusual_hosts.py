@@ -1,6 +1,6 @@
 import pytest
 
-from infdeploy.planning.facts import Docker, Machine
+from infdeploy.planning.facts.host import Docker, Machine
 from tests.planning.support import PaperFleet
 from tests.support import service
 

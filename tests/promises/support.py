@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from infdeploy.findings import Findings
-from infdeploy.planning.facts import Deployed, assume
+from infdeploy.planning.facts.host import Deployed, assume
 from infdeploy.planning.plan import make_plan
 from infdeploy.planning.release import Release
-from infdeploy.planning.role_files import RoleFiles
+from infdeploy.planning.rendering.role_files import RoleFiles
 from infdeploy.project.loading import load_project
 from tests.integration.support import engine_pids, server
 from tests.rollouts.support import losing_nothing

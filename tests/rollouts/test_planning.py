@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import infdeploy
-from infdeploy.hostside.calls import Call, HostError
-from infdeploy.hostside.speed_gate import SpeedGate
+from infdeploy.hostside.shared.wire import Call, HostError
+from infdeploy.hostside.switching.speed_gate import SpeedGate
 from infdeploy.planning.batches import schedule
-from infdeploy.planning.history import Entry, undo_targets
-from infdeploy.planning.plan import Step
+from infdeploy.planning.rollback import Entry, undo_targets
+from infdeploy.planning.steps import Step
 from tests.support import service
 
 

@@ -4,8 +4,8 @@ import gguf
 import numpy
 import pytest
 
-from infdeploy.hostside.calls import HostError
-from infdeploy.hostside.model_files import describe_path, describe_repository
+from infdeploy.hostside.downloads.model_files import describe_path, describe_repository
+from infdeploy.hostside.shared.wire import HostError
 from infdeploy.sizing.cards import card_for
 from infdeploy.sizing.verdict import check_fit
 from tests.sizing.support import DENSE, GIB, indexed_model, safetensors

@@ -3,17 +3,8 @@
 import random
 
 from infdeploy.findings import Finding
-from infdeploy.operations.status_reports import DriftReport, HealthReport
-from infdeploy.planning.fleet_status import (
-    Disk,
-    Drift,
-    GatewayHealth,
-    GpuStatus,
-    HostStatus,
-    Placed,
-    ReplicaHealth,
-    Trouble,
-)
+from infdeploy.operations.reports.status import DriftReport, HealthReport
+from infdeploy.status.model import Disk, Drift, GatewayHealth, GpuStatus, HostStatus, Placed, ReplicaHealth, Trouble
 
 SEATS = [("chat", 0, (0, 1), 96), ("chat", 1, (2, 3), 96), ("coder", 0, (4, 5), 141), ("embed", 0, (6,), None)]
 HUNG = Trouble(

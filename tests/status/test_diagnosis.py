@@ -2,12 +2,13 @@ import contextlib
 
 import pytest
 
-from infdeploy.hostside import processes, stalls
-from infdeploy.hostside.calls import HostError
-from infdeploy.hostside.diagnosis import diagnose, signatures
-from infdeploy.hostside.likely_secrets import mask_likely_secrets
-from infdeploy.hostside.log_lines import last_exception
-from infdeploy.hostside.logs import telling_lines
+from infdeploy.hostside.probing import stalls
+from infdeploy.hostside.probing.diagnosis import diagnose, signatures
+from infdeploy.hostside.probing.log_lines import last_exception
+from infdeploy.hostside.probing.logs import telling_lines
+from infdeploy.hostside.shared.likely_secrets import mask_likely_secrets
+from infdeploy.hostside.shared.wire import HostError
+from infdeploy.hostside.system import processes
 from tests.lab.commands import wait_until
 from tests.support import custom, local_service
 

@@ -13,13 +13,13 @@ from infdeploy.benchmarking.figures import CONFIDENCE, Level, SingleStream, peak
 from infdeploy.engines.dialects import dialect_of, parse_version
 from infdeploy.engines.roles import Engine, Engines
 from infdeploy.findings import NOWHERE, Findings, bad_input
-from infdeploy.hostside.adoption import RUNTIME
-from infdeploy.hostside.bench import WARMUPS
-from infdeploy.hostside.likely_secrets import is_secret_name
-from infdeploy.hostside.recognising import CUSTOM, recognise
-from infdeploy.importing.flags import read_arguments, typed
-from infdeploy.importing.writing import as_yaml
-from infdeploy.planning.facts import HostFacts
+from infdeploy.hostside.probing.bench import WARMUPS
+from infdeploy.hostside.shared.likely_secrets import is_secret_name
+from infdeploy.hostside.shared.server_commands import CUSTOM, recognise
+from infdeploy.hostside.switching.adoption import RUNTIME
+from infdeploy.importing.services.flags import read_arguments, typed
+from infdeploy.importing.services.writing import as_yaml
+from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.release import Release
 from infdeploy.project.model import Service
 

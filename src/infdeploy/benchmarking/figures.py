@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from infdeploy.findings import Findings
-from infdeploy.hostside.timing import Sample
+from infdeploy.hostside.probing.timing import Sample
 
 CONFIDENCE = 0.95
 # Student's t for that, by degrees of freedom. Between two entries the wider one is used.

@@ -14,7 +14,7 @@ from infdeploy.cli.options import with_shared_options
 from infdeploy.cli.running import Output
 from infdeploy.cli.terminal import write
 from infdeploy.findings import bad_input
-from infdeploy.operations.reports import OnEvent
+from infdeploy.operations.reports.results import OnEvent
 from infdeploy.project.fleet import Fleet
 
 if TYPE_CHECKING:

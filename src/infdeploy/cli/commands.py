@@ -17,7 +17,7 @@ from infdeploy.cli.import_command import import_servers
 from infdeploy.cli.options import with_shared_options
 from infdeploy.cli.running import Output
 from infdeploy.findings import BadInput, Findings, bad_input
-from infdeploy.operations.reports import OnEvent, Report
+from infdeploy.operations.reports.results import OnEvent, Report
 from infdeploy.project.fleet import Fleet
 
 app = typer.Typer(

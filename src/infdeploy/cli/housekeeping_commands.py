@@ -11,7 +11,7 @@ from infdeploy.cli import options
 from infdeploy.cli.options import with_shared_options
 from infdeploy.cli.running import Output
 from infdeploy.cli.terminal import write
-from infdeploy.operations.reports import Report
+from infdeploy.operations.reports.results import Report
 from infdeploy.project.fleet import Fleet
 
 

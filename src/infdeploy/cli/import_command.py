@@ -16,10 +16,10 @@ from infdeploy.cli import options
 from infdeploy.cli.options import with_shared_options
 from infdeploy.cli.running import Output
 from infdeploy.cli.terminal import write
-from infdeploy.operations.reports import OnEvent
+from infdeploy.operations.reports.results import OnEvent
 
 if TYPE_CHECKING:
-    from infdeploy.operations.importing import ImportReport
+    from infdeploy.operations.import_servers import ImportReport
 
 Sources = Annotated[
     list[str] | None,

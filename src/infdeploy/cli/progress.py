@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from infdeploy.cli.terminal import is_interactive, write
-from infdeploy.operations.reports import ANSWERED, ASKING, Event, OnEvent
+from infdeploy.operations.reports.results import ANSWERED, ASKING, Event, OnEvent
 from infdeploy.safe_text import harmless
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from typing import TypeVar
 from infdeploy.cli import views
 from infdeploy.cli.progress import progress_display
 from infdeploy.findings import Finding, InfdeployError
-from infdeploy.operations.reports import OnEvent, Outcome, Report
+from infdeploy.operations.reports.results import OnEvent, Outcome, Report
 
 FINE, FAILED, BAD_INPUT, DIFFERENCES, INTERRUPTED = 0, 1, 2, 3, 130
 Reported = TypeVar("Reported", bound=Outcome)

@@ -20,11 +20,11 @@ from infdeploy.cli.options import with_shared_options
 from infdeploy.cli.running import BAD_INPUT, INTERRUPTED, Output
 from infdeploy.cli.terminal import is_interactive
 from infdeploy.findings import bad_input
-from infdeploy.operations.reports import OnEvent, ignore
+from infdeploy.operations.reports.results import OnEvent, ignore
 from infdeploy.project.fleet import Fleet
 
 if TYPE_CHECKING:
-    from infdeploy.operations.status_reports import DriftReport, HealthReport
+    from infdeploy.operations.reports.status import DriftReport, HealthReport
 
     Status = HealthReport | DriftReport
 

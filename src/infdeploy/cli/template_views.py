@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
 from infdeploy.cli.terminal import write
-from infdeploy.operations.reports import Report
+from infdeploy.operations.reports.results import Report
 from infdeploy.safe_text import harmless
 
 if TYPE_CHECKING:
-    from infdeploy.operations.catalogue import CatalogueReport, Entry
     from infdeploy.operations.command import CommandReport
+    from infdeploy.operations.templates import CatalogueReport, Entry
 
 _FIGURES = {
     "tok_s": "tok/s, one stream",

@@ -14,7 +14,7 @@ from pathlib import Path
 from infdeploy.cli.terminal import Part, write
 from infdeploy.findings import Finding
 from infdeploy.host_names import fold
-from infdeploy.operations.reports import Gateway, LogLine, Replica, Report
+from infdeploy.operations.reports.results import Gateway, LogLine, Replica, Report
 from infdeploy.reporting import DIFF_STYLES
 
 _PLANNED = {"create": ("+", "green"), "update": ("~", "yellow"), "remove": ("-", "red"), "none": ("=", "dim")}

@@ -20,7 +20,7 @@ from infdeploy.engines.wording import words_of
 from infdeploy.findings import Finding, Findings
 from infdeploy.formats.placeholders import HOST_MARK, PORT_MARK, fill_address
 from infdeploy.formats.template import Setting, Template, flag_key
-from infdeploy.hostside.layout import UNKNOWN_FLAG
+from infdeploy.hostside.shared.layout import UNKNOWN_FLAG
 
 # OWNER/NAME, and for llama.cpp a :QUANTIZATION after it.
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.gguf)(:\w+)?")

@@ -13,10 +13,11 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any
 
-from . import accounts
-from .calls import Call, HostError, Json, exclusively
-from .layout import expand_home
-from .store import Store
+from .shared.layout import expand_home
+from .shared.wire import Call, HostError, Json
+from .state.store import Store
+from .system import accounts
+from .system.threads import exclusively
 
 if TYPE_CHECKING:
     from .loader import Sources

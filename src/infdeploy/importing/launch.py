@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Self
 
 from infdeploy.findings import Finding, Origin
 from infdeploy.formats.placeholders import HOME_MARK
-from infdeploy.hostside.recognising import Command
+from infdeploy.hostside.shared.server_commands import Command
 from infdeploy.importing.unknowns import UNKNOWN, shown
 
 # Indices or UUIDs, a count, or every GPU.

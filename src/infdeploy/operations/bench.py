@@ -15,16 +15,16 @@ from infdeploy.benchmarking.claims import Claims, Verdict, judge, read_claims
 from infdeploy.benchmarking.figures import Level, SingleStream, figures, peak_of
 from infdeploy.engines.roles import Engines
 from infdeploy.findings import NOWHERE, Findings, Origin, bad_input, display_path
-from infdeploy.hostside import bench as measuring
-from infdeploy.hostside import disk
-from infdeploy.hostside.calls import Call, HostError
-from infdeploy.hostside.probe import GENERATING
-from infdeploy.hostside.recognising import CUSTOM
-from infdeploy.hostside.secrets import Redactor
-from infdeploy.hostside.timing import Refused, Target, generate
-from infdeploy.hostside.web import VERIFIED
-from infdeploy.operations.reports import Event, OnEvent, Report, ignore
-from infdeploy.planning.facts import Gpu
+from infdeploy.hostside.probing import bench as measuring
+from infdeploy.hostside.probing.server import GENERATING
+from infdeploy.hostside.probing.timing import Refused, Target, generate
+from infdeploy.hostside.shared.redaction import Redactor
+from infdeploy.hostside.shared.server_commands import CUSTOM
+from infdeploy.hostside.shared.wire import Call, HostError
+from infdeploy.hostside.system import disk
+from infdeploy.hostside.system.http import VERIFIED
+from infdeploy.operations.reports.results import Event, OnEvent, Report, ignore
+from infdeploy.planning.facts.host import Gpu
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.secrets import SecretSource
 
@@ -122,7 +122,8 @@ def _of_replica(
     findings: Findings,
     on_event: OnEvent,
 ) -> tuple[str | None, _Measured | None]:
-    from infdeploy.operations.lifecycle import deployed_steps, observe, open_session
+    from infdeploy.operations.rollout.deployed import deployed_steps
+    from infdeploy.operations.session.opening import observe, open_session
     from infdeploy.ssh.errors import HostFailure
 
     with open_session(fleet, "bench", on_event) as session:

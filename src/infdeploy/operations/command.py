@@ -10,8 +10,8 @@ from typing import Any
 from infdeploy.documents.tree import Table
 from infdeploy.findings import NOWHERE, Findings, display_path
 from infdeploy.formats.placeholders import fill_folders
-from infdeploy.hostside.layout import expand_home
-from infdeploy.operations.reports import Report
+from infdeploy.hostside.shared.layout import expand_home
+from infdeploy.operations.reports.results import Report
 from infdeploy.project import places
 from infdeploy.project.extra_vars import read_extra_vars
 from infdeploy.project.model import Service

@@ -7,19 +7,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from infdeploy.findings import BadInput, Findings
-from infdeploy.operations import converge
-from infdeploy.operations.pinning import choose_pins
-from infdeploy.operations.reports import OnEvent, ignore
-from infdeploy.operations.session import Session
-from infdeploy.operations.status_reports import DriftReport
-from infdeploy.operations.upstream import Upstream
-from infdeploy.planning import drift as differences
-from infdeploy.planning.fleet_status import Drift, HostStatus, Placed
-from infdeploy.planning.host_health import list_gpus
-from infdeploy.planning.plan import Step
-from infdeploy.planning.role_files import RoleFiles
+from infdeploy.operations.reports.results import OnEvent, ignore
+from infdeploy.operations.reports.status import DriftReport
+from infdeploy.operations.session.opening import hosts_to_observe, load, read_secrets
+from infdeploy.operations.session.session import Session
+from infdeploy.operations.staging import planning
+from infdeploy.operations.staging.pinning import choose_pins
+from infdeploy.operations.staging.upstream import Upstream
+from infdeploy.planning.rendering.role_files import RoleFiles
+from infdeploy.planning.steps import Step
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.model import Host, Project
+from infdeploy.status import drift as differences
+from infdeploy.status.hosts import list_gpus
+from infdeploy.status.model import Drift, HostStatus, Placed
 
 # The planner's words for what has a row here, or matters only to a rollout.
 _SAID_OTHERWISE = ("wrong-gpus", "gpu-problem", "no-room", "orphan", "drop-in", "downtime", "reload-risk")
@@ -32,11 +33,11 @@ def drift(fleet: Fleet, *, refresh: bool = False, on_event: OnEvent = ignore) ->
     """
     findings = Findings()
     project, roles = _load(fleet, findings)
-    secrets = converge.read_secrets(project, findings, required=False)
+    secrets = read_secrets(project, findings, required=False)
     with Session(fleet, project, Findings(), on_event, "drift") as session:
-        session.inspect(converge.hosts_to_observe(project), "audit", lambda _: {})
+        session.inspect(hosts_to_observe(project), "audit", lambda _: {})
         upstream = Upstream(session, secrets)
-        steps, _ = converge.plan_steps(session, roles, secrets, upstream, refresh=False)
+        steps, _ = planning.plan_steps(session, roles, secrets, upstream, refresh=False)
         # What would stop an `up` is worth a word, and is no failure of this command.
         findings.extend(replace(one, severity="warning") for one in session.findings if one.code not in _SAID_OTHERWISE)
         for name in [name for name in session.failures if project.hosts[name].is_unnamed]:
@@ -45,7 +46,7 @@ def drift(fleet: Fleet, *, refresh: bool = False, on_event: OnEvent = ignore) ->
                 "not-checked", f"{name}, which no service names: {failure.message}", "leave it out with --limit"
             )
         findings.extend(session.faults())
-        prints = converge.fingerprints(session, secrets)
+        prints = planning.fingerprints(session, secrets)
         rows = [
             row for step in steps for row in differences.of_replica(step, project, session.facts[step.host], prints)
         ]
@@ -60,11 +61,11 @@ def _load(fleet: Fleet, findings: Findings) -> tuple[Project, RoleFiles]:
     """With the hosts that no service names, where one may have been left behind, if their variables allow."""
     with contextlib.suppress(BadInput):
         found = Findings()
-        project, roles = converge.load(fleet, found, prune=True)
+        project, roles = load(fleet, found, prune=True)
         if set(fleet.services) <= set(project.service_names):
             findings.extend(found)
             return replace(project, prune=False), roles
-    return converge.load(fleet, findings)
+    return load(fleet, findings)
 
 
 def _of_the_rest(session: Session) -> Iterator[Drift]:

@@ -11,10 +11,10 @@ from typing import Any
 
 from infdeploy.documents.tree import Table
 from infdeploy.findings import NOWHERE, BadInput, Finding, Findings, InfdeployError, Origin, bad_input, did_you_mean
-from infdeploy.hostside.calls import HostError
-from infdeploy.hostside.hub import Hub
-from infdeploy.hostside.model_files import describe_path, describe_repository
-from infdeploy.operations.reports import Report
+from infdeploy.hostside.downloads.hub import Hub
+from infdeploy.hostside.downloads.model_files import describe_path, describe_repository
+from infdeploy.hostside.shared.wire import HostError
+from infdeploy.operations.reports.results import Report
 from infdeploy.project import places
 from infdeploy.project.extra_vars import read_extra_vars
 from infdeploy.project.services import ServiceReader

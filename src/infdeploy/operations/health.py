@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from infdeploy.findings import Finding, Findings
-from infdeploy.operations import lifecycle
-from infdeploy.operations.checkup import Checkup
-from infdeploy.operations.reports import OnEvent, ignore
-from infdeploy.operations.session import Session
-from infdeploy.operations.status_reports import HealthReport
-from infdeploy.planning.fleet_status import ReplicaHealth
+from infdeploy.operations.reports.results import OnEvent, Report, ignore
+from infdeploy.operations.reports.status import HealthReport
+from infdeploy.operations.rollout.deployed import deployed_steps, roll
+from infdeploy.operations.session.opening import observe, open_session
+from infdeploy.operations.session.session import Session
+from infdeploy.operations.status.health_pass import Checkup
 from infdeploy.project.fleet import Fleet
 from infdeploy.ssh.links import Connections
+from infdeploy.status.model import ReplicaHealth
 
 # What a restart can cure. The rest need `up`, or a person.
 _CURABLE = ("hung", "not-answering", "failing", "crashed", "crash-loop", "stopped", "wrong-model", "rank-restarted")
@@ -31,7 +33,7 @@ def health(
     `timeout` replaces each service's `readiness.request_timeout`. With `heal`, replicas that are down are restarted,
     and the report is of the fleet after that. Calls that are given the same `connections` log in once.
     """
-    with lifecycle.open_session(fleet, "health", on_event) as seen:
+    with open_session(fleet, "health", on_event) as seen:
         seen.kept = connections
         report = Checkup(seen, timeout).run()
     notes = Findings()
@@ -67,7 +69,7 @@ def _restart(seen: Session, broken: list[ReplicaHealth], notes: Findings) -> set
     with Session(fleet, narrowed, Findings(), seen.on_event, "heal") as session:
         session.kept = seen.kept
         reasons = {(one.host, one.name): _condition(one) for one in broken}
-        done = lifecycle.revive(session, reasons, lambda host, name: _is_unchanged(seen, session, host, name))
+        done = revive(session, reasons, lambda host, name: _is_unchanged(seen, session, host, name))
     notes.extend(one for one in done.findings if _is_news(one))
     return {(one.host, one.name) for one in done.replicas or () if one.result == "done"}
 
@@ -86,3 +88,19 @@ def _is_unchanged(before: Session, now: Session, host: str, name: str) -> bool:
 def _is_news(finding: Finding) -> bool:
     """The pass that follows reports unreachable hosts itself."""
     return finding.code not in ("unreachable", "orphan", "nothing-deployed")
+
+
+def revive(session: Session, reasons: Mapping[tuple[str, str], str], is_due: Callable[[str, str], bool]) -> Report:
+    """Restarts replicas that generate nothing, by host and name. They take their turns at once, as none serves."""
+    if not observe(session, lock=True):
+        return roll(session, [])
+    for host, facts in session.facts.items():
+        # A hung server's health route may answer all the same.
+        seen = (replace(one, answering=False) if (host, one.name) in reasons else one for one in facts.replicas)
+        session.facts[host] = replace(facts, replicas=tuple(seen))
+    steps = [
+        replace(step, reasons=(f"healed: {reasons[step.host, step.name]}",), is_broken=True)
+        for step in deployed_steps(session, "update")
+        if (step.host, step.name) in reasons and step.old_release and is_due(step.host, step.name)
+    ]
+    return roll(session, steps)

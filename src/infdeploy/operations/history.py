@@ -2,35 +2,18 @@
 
 from __future__ import annotations
 
-import ipaddress
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from infdeploy.findings import bad_input, did_you_mean
-from infdeploy.operations.lifecycle import deployed_steps, observe, open_session, roll
-from infdeploy.operations.parallel import in_parallel
-from infdeploy.operations.reports import Change, OnEvent, Report, Run, ignore
-from infdeploy.operations.session import Session
-from infdeploy.planning import changes
-from infdeploy.planning.history import UNDO, Entry, release_after, undo_targets
-from infdeploy.planning.plan import Step
-from infdeploy.planning.release import Release
+from infdeploy.operations.reports.results import Change, Report, Run
+from infdeploy.operations.session.opening import observe, open_session
+from infdeploy.operations.session.records import _read
+from infdeploy.planning.rollback import Entry
 from infdeploy.project.fleet import Fleet
-from infdeploy.ssh.errors import HostFailure
 
 # The worst of a run's outcomes stands for the run.
 _OUTCOMES = ("interrupted", "failed", "rolled_back", "done")
-
-
-@dataclass
-class _Records:
-    entries: list[Entry] = field(default_factory=list)
-    # By host, replica and release.
-    kept: dict[tuple[str, str, str], Release] = field(default_factory=dict)
-
-    def of(self, step: Step) -> list[Entry]:
-        return [entry for entry in self.entries if (entry.host, entry.name) == (step.host, step.name)]
 
 
 def history(fleet: Fleet, *, last: int | None = None) -> Report:
@@ -43,98 +26,6 @@ def history(fleet: Fleet, *, last: int | None = None) -> Report:
                 by_run.setdefault(entry.run, []).append(entry)
         runs = [_run(entries) for entries in sorted(by_run.values(), key=lambda own: min(one.at for one in own))]
         return Report(tuple(session.findings), session.project.source, history=tuple(runs[-last if last else 0 :]))
-
-
-def rollback(fleet: Fleet, *, to: str | None = None, on_event: OnEvent = ignore) -> Report:
-    """Takes back each service's last change, or returns to how things stood after the run `to`."""
-    with open_session(fleet, f"rollback --to {to}" if to else UNDO, on_event) as session:
-        if not observe(session, lock=True):
-            return roll(session, [])
-        errors_before = session.findings.errors_reported
-        records, steps = _read(session), [step for step in deployed_steps(session, "update") if step.old_release]
-        targets = _targets_after(to, steps, records) if to else _undo_targets(steps, records)
-        steps = [_step(session, step, targets[step], records) for step in steps if step in targets]
-        steps = [step for step in steps if step.release]
-        if not targets:
-            fix = "see `infdeploy history`; a release has to have been replaced first"
-            session.findings.error("nothing-to-roll-back", "there is no earlier release to go back to", fix)
-        if session.findings.errors_reported != errors_before:
-            return Report(tuple(session.findings), session.project.source, replicas=())
-        return roll(session, steps)
-
-
-def _read(session: Session) -> _Records:
-    def read(host: str) -> None:
-        try:
-            reply = session.call(host, "", "history")
-        except HostFailure as failure:
-            session.findings.extend([failure.at(host)])
-            return
-        own = (entry for entry in reply["entries"] if entry["namespace"] == session.project.hosts[host].namespace)
-        records.entries += [Entry.from_json(host, entry) for entry in own]
-        records.kept |= {(host, one["name"], one["id"]): Release.from_json(one) for one in reply["kept"]}
-
-    records = _Records()
-    in_parallel(read, list(session.facts), session.fleet.forks)
-    return records
-
-
-def _undo_targets(steps: Sequence[Step], records: _Records) -> dict[Step, str | None]:
-    targets: dict[Step, str | None] = {}
-    for service in {step.service for step in steps}:
-        targets |= undo_targets({step: records.of(step) for step in steps if step.service == service})
-    return targets
-
-
-def _targets_after(run: str, steps: Sequence[Step], records: _Records) -> dict[Step, str | None]:
-    times = [entry.at for entry in records.entries if entry.run == run]
-    if not times:
-        fix = did_you_mean(run, {entry.run for entry in records.entries}, "take one from `infdeploy history`")
-        raise bad_input("unknown-run", f'these hosts know of no run "{run}"', fix)
-    return {step: release_after(run, min(times), records.of(step)) for step in steps}
-
-
-def _step(session: Session, step: Step, target: str | None, records: _Records) -> Step:
-    """With no `release` if the replica stays as it is."""
-    assert step.old_release and step.deployed
-    place, findings, old = f"{step.host}: {step.name}", session.findings, step.old_release
-    if target is None and old.is_follower:
-        # It goes, if its rank 0 returns to a release that did without it.
-        return step
-    if target is None:
-        message = f"{place} did not exist then, and keeps its release"
-        findings.warn("no-earlier-release", message, "put the files back as they were, and run `infdeploy up`")
-        return step
-    release = records.kept.get((step.host, step.name, target))
-    if release is None:
-        message = f"{place} no longer keeps release {target}"
-        findings.error("release-not-kept", message, "choose a later run, and raise `keep_releases`")
-        return step
-    if release.id == old.id and step.was_serving and not step.deployed.unfinished:
-        return step
-    facts = session.facts[step.host]
-    for other in facts.replicas:
-        held = other.release if other.name != step.name else None
-        if held and (held.port == release.port or set(held.gpus) & (set(release.gpus) - set(old.gpus))):
-            message = f"{place} had a port or GPUs that {other.name} has now"
-            findings.error("no-room", message, "put the files back as they were, and run `infdeploy up`")
-    _check_exposure(session, step, old, release)
-    reasons = changes.describe(old, release) if release.id != old.id else ["it was not serving"]
-    return replace(step, release=release, reasons=tuple(reasons))
-
-
-def _check_exposure(session: Session, step: Step, old: Release, target: Release) -> None:
-    """Gateways and keys stay as they are, and an earlier release may be from before either."""
-    place, hosts = f"{step.host}: {step.name}", session.project.hosts
-    fix = "put the files back as they were, and run `infdeploy up`"
-    is_hidden = ipaddress.ip_address(target.bind).is_loopback
-    fronts = (hosts[gateway.host] for gateway in session.gateways if gateway.service == step.service)
-    if is_hidden and old.bind != target.bind and not all(map(hosts[step.host].is_same_machine, fronts)):
-        message = f"{place} would listen on {target.bind}, out of its gateway's reach"
-        session.findings.error("beyond-the-gateway", message, fix)
-    if old.api_key and not target.api_key:
-        report = session.findings.warn if is_hidden else session.findings.error
-        report("key-not-enforced", f"{place} would take requests on {target.bind} without its API key", fix)
 
 
 def _run(entries: Sequence[Entry]) -> Run:

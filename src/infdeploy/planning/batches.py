@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from infdeploy.findings import Findings
-from infdeploy.planning.facts import HostFacts
+from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.groups import folded
-from infdeploy.planning.plan import Step
+from infdeploy.planning.steps import Step
 from infdeploy.project.model import Project
 
 # A replica, as its host and its name.

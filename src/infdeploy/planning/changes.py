@@ -7,10 +7,10 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
-from infdeploy.hostside.likely_secrets import MASK, is_secret_name
-from infdeploy.planning.engine_config import flat_settings
-from infdeploy.planning.gateway_facts import GatewayRelease
+from infdeploy.hostside.shared.likely_secrets import MASK, is_secret_name
+from infdeploy.planning.facts.gateway import GatewayRelease
 from infdeploy.planning.release import Release
+from infdeploy.planning.rendering.engine_config import flat_settings
 
 _FLAG = re.compile(r"--?[A-Za-z]")
 # These follow from changes that are named anyway.

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from infdeploy.engines.dialects import parse_version
 from infdeploy.findings import Finding, Findings
-from infdeploy.planning.facts import HostFacts
+from infdeploy.planning.facts.host import HostFacts
 from infdeploy.project.model import Project, Service
 
 

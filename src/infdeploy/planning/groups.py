@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from infdeploy.findings import Findings
-from infdeploy.planning.facts import HostFacts
-from infdeploy.planning.group_rendering import PORTS_PER_GROUP
+from infdeploy.planning.facts.host import HostFacts
+from infdeploy.planning.placement.internal_ports import PORTS_PER_GROUP
 from infdeploy.project.model import Project
 
 if TYPE_CHECKING:
-    from infdeploy.planning.plan import Step
+    from infdeploy.planning.steps import Step
 
 
 def crews(steps: Sequence[Step]) -> list[list[Step]]:

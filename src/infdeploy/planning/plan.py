@@ -3,79 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
 from infdeploy.findings import Findings
-from infdeploy.hostside.processes import addresses_clash
-from infdeploy.planning import changes, deviations, groups, pairs, preflight
-from infdeploy.planning.facts import Deployed, HostFacts
-from infdeploy.planning.fleet_rendering import Rendered, render_releases
-from infdeploy.planning.placement import place
+from infdeploy.hostside.shared.addresses import addresses_clash
+from infdeploy.planning import changes, groups
+from infdeploy.planning.checks import host as preflight
+from infdeploy.planning.checks import pairs
+from infdeploy.planning.facts import deviations
+from infdeploy.planning.facts.host import Deployed, HostFacts
+from infdeploy.planning.placement.fleet import place
+from infdeploy.planning.placement.gpus import WHOLE_GPU, HostPlacement, Seat
 from infdeploy.planning.release import Release
-from infdeploy.planning.role_files import RoleFiles
-from infdeploy.planning.seating import WHOLE_GPU, HostPlacement, Seat
+from infdeploy.planning.rendering.fleet import Rendered, render_releases
+from infdeploy.planning.rendering.role_files import RoleFiles
+from infdeploy.planning.steps import Action, Step
 from infdeploy.project.model import Host, Project, Service
 from infdeploy.project.secrets import SecretSource
-
-Action = Literal["create", "update", "remove", "none"]
-
-
-@dataclass(frozen=True, eq=False)
-class Step:
-    host: str
-    service: str
-    slot: int
-    name: str
-    action: Action
-    # Both are None for a replica that goes.
-    spec: Service | None
-    release: Release | None
-    deployed: Deployed | None
-    reasons: tuple[str, ...] = ()
-    # Replicas on this host that hold its GPUs or port: those that are going, and those whose update frees them.
-    displaces: tuple[str, ...] = ()
-    follows: tuple[str, ...] = ()
-    # For a removal: it is only stopped, and keeps its releases, GPUs and port.
-    is_pause: bool = False
-    # It is known to generate nothing, so its requests are not waited for.
-    is_broken: bool = False
-    # The other ranks that take this turn, once `groups.folded` has made one step of them.
-    partners: tuple[Step, ...] = ()
-
-    @property
-    def everyone(self) -> tuple[Step, ...]:
-        return (self, *self.partners)
-
-    @property
-    def nodes(self) -> tuple[str, ...]:
-        """If it is a rank, or will be: the hosts of its replica, before and after."""
-        return tuple(dict.fromkeys(host for one in (self.release, self.old_release) if one for host in one.nodes))
-
-    @property
-    def target(self) -> Release | None:
-        return None if self.action == "remove" else self.release or self.old_release
-
-    @property
-    def overrides(self) -> tuple[str, ...]:
-        return deviations.overrides(self.deployed.deviations) if self.deployed else ()
-
-    @property
-    def waits(self) -> bool:
-        return any(one.follows for one in self.everyone)
-
-    @property
-    def old_release(self) -> Release | None:
-        return self.deployed.release if self.deployed else None
-
-    @property
-    def was_serving(self) -> bool:
-        is_follower = self.old_release and self.old_release.is_follower
-        return bool(self.deployed and (self.deployed.running if is_follower else self.deployed.answering))
-
-    @classmethod
-    def for_deployed(cls, host: str, replica: Deployed, action: Action, reason: str) -> Step:
-        return cls(host, replica.service, replica.slot, replica.name, action, None, None, replica, (reason,))
 
 
 def make_plan(

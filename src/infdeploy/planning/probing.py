@@ -10,9 +10,9 @@ from typing import Any
 from infdeploy.engines import serving
 from infdeploy.engines.tasks import task_of
 from infdeploy.findings import Findings
-from infdeploy.hostside.probe import GENERATING
-from infdeploy.planning.facts import Deployed
-from infdeploy.planning.plan import Step
+from infdeploy.hostside.probing.server import GENERATING
+from infdeploy.planning.facts.host import Deployed
+from infdeploy.planning.steps import Step
 from infdeploy.project.model import Service
 from infdeploy.sizing.flags import CannotSize, Flags
 

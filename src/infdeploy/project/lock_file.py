@@ -10,7 +10,7 @@ from pathlib import Path
 from infdeploy.documents.reading import read_document
 from infdeploy.documents.schema import check
 from infdeploy.findings import BadInput, Findings, Origin, bad_input
-from infdeploy.hostside import disk
+from infdeploy.hostside.system import disk
 
 NAME, FORMAT = "infdeploy.lock", 1
 

@@ -14,7 +14,7 @@ from infdeploy.engines.roles import Engine
 from infdeploy.engines.serving import flags_in
 from infdeploy.findings import Origin
 from infdeploy.formats import Template
-from infdeploy.hostside.layout import API_KEY, SYSTEM_ROOT
+from infdeploy.hostside.shared.layout import API_KEY, SYSTEM_ROOT
 from infdeploy.project.bundles import Bundle
 from infdeploy.project.lock_file import Lock
 from infdeploy.project.secrets import Password, SecretSource

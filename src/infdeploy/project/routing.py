@@ -8,7 +8,7 @@ from dataclasses import replace
 from infdeploy.documents.tree import Table
 from infdeploy.findings import Findings, did_you_mean
 from infdeploy.formats.template import flag_key
-from infdeploy.hostside.likely_secrets import is_secret_name, looks_secret
+from infdeploy.hostside.shared.likely_secrets import is_secret_name, looks_secret
 from infdeploy.project.model import Gateway, Router, Service
 
 _ADMIN_ROUTES = ("/workers", "/flush_cache", "/wasm", "/ha/", "/v1/tokenizers")

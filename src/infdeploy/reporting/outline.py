@@ -10,8 +10,8 @@ from typing import Any
 
 from infdeploy.findings import Finding
 from infdeploy.host_names import fold
-from infdeploy.operations.status_reports import DriftReport, HealthReport
-from infdeploy.planning.fleet_status import Drift, GatewayHealth, HostStatus, ReplicaHealth
+from infdeploy.operations.reports.status import DriftReport, HealthReport
+from infdeploy.status.model import Drift, GatewayHealth, HostStatus, ReplicaHealth
 
 STATES = ("down", "unreachable", "degraded", "drifted", "maintenance", "healthy", "clean")
 _RUNS_NAMED = 8

@@ -14,10 +14,10 @@ import jinja2
 from markupsafe import Markup
 
 from infdeploy.host_names import natural_order
-from infdeploy.operations.status_reports import DriftReport, HealthReport
-from infdeploy.planning.fleet_status import GpuStatus, HostStatus, Placed, ReplicaHealth
+from infdeploy.operations.reports.status import DriftReport, HealthReport
 from infdeploy.reporting.outline import STATES, label, outline
 from infdeploy.safe_text import harmless
+from infdeploy.status.model import GpuStatus, HostStatus, Placed, ReplicaHealth
 
 _COLOURS = 8
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import importlib
 
-from ..calls import Json
-from ..layout import Layout
+from ..shared.layout import Layout
+from ..shared.wire import Json
 from .base import Runner, Status
 
 __all__ = ["Runner", "Status", "runner_for"]

@@ -3,9 +3,9 @@ from __future__ import annotations
 import abc
 from typing import NamedTuple
 
-from .. import processes
-from ..calls import Json
-from ..layout import Layout
+from ..shared.layout import Layout
+from ..shared.wire import Json
+from ..system import processes
 
 # How long a runtime may take over a stop. The roles kill the server well before that.
 STOP_TIMEOUT = 600
@@ -72,7 +72,7 @@ class Runner(abc.ABC):
 
     def pids(self, status: Status) -> list[int]:
         if self.release["image"]:
-            from .. import docker
+            from ..containers import docker
 
             found = docker.container(self.name)
             return processes.family(found["State"]["Pid"] if found else 0)
@@ -81,7 +81,7 @@ class Runner(abc.ABC):
     def owns_port(self, status: Status) -> bool:
         """True if this server listens on its port and nothing else does, as SO_REUSEPORT would allow."""
         if self.release["image"]:
-            from .. import docker
+            from ..containers import docker
 
             return docker.owns_port(docker.container(self.name), self.release["port"])
         found = processes.listeners_on(self.release["bind"], self.release["port"])

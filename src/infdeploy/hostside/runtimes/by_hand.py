@@ -9,10 +9,13 @@ import signal
 import subprocess
 import sys
 
-from .. import commands, discovery, disk, docker, processes
-from ..calls import HostError, Json, comes_true
-from ..layout import Layout
-from ..processes import identity
+from ..containers import docker
+from ..shared.layout import Layout
+from ..shared.wire import HostError, Json
+from ..system import commands, disk, processes
+from ..system.processes import identity
+from ..system.threads import comes_true
+from ..unmanaged import find
 from .base import STOP_TIMEOUT, Runner, Status
 
 _GRACE_SECONDS = 60
@@ -63,7 +66,7 @@ class ByHand(Runner):
     def status(self) -> Status:
         record = self._record
         if record["unit"]:
-            unit = discovery.show_unit(record["unit"], "SubState,MainPID,InvocationID")
+            unit = find.show_unit(record["unit"], "SubState,MainPID,InvocationID")
             return Status(unit["SubState"] == "running", unit["InvocationID"], int(unit["MainPID"]), True)
         if record["container"]:
             state = (docker.container(record["container"]["name"]) or {}).get("State", {})
@@ -108,7 +111,7 @@ class ByHand(Runner):
         if record["unit"]:
             if record["unit"]["is_enabled"]:
                 self._systemctl("enable", "--no-reload", "--quiet")
-            commands.run([*discovery.systemctl(record["unit"]), "reset-failed", "--", record["unit"]["name"]])
+            commands.run([*find.systemctl(record["unit"]), "reset-failed", "--", record["unit"]["name"]])
             self._systemctl("start")
         elif record["container"]:
             container = record["container"]
@@ -133,7 +136,7 @@ class ByHand(Runner):
         return ["tail", "-n", str(lines), *["-F"] * follow, self._own_log]
 
     def log_lines(self, output: list[str], since: float) -> list[str]:
-        from ..likely_secrets import mask_likely_secrets
+        from ..shared.likely_secrets import mask_likely_secrets
 
         return [mask_likely_secrets(line) for line in output]
 
@@ -142,11 +145,11 @@ class ByHand(Runner):
         return f"{self.layout.root}/{self.name}.by-hand.log"
 
     def _on_its_port(self) -> list[Json]:
-        return [one for one in discovery.servers(self.layout) if one["port"] == self.release["port"]]
+        return [one for one in find.servers(self.layout) if one["port"] == self.release["port"]]
 
     def _systemctl(self, *words: str) -> None:
         unit = self._record["unit"]
-        commands.must([*discovery.systemctl(unit), *words, "--", unit["name"]], STOP_TIMEOUT)
+        commands.must([*find.systemctl(unit), *words, "--", unit["name"]], STOP_TIMEOUT)
 
     def _stop_container(self, name: str) -> None:
         found = docker.container(name)

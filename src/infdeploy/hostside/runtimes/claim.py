@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from .. import network, processes
-from ..calls import comes_true
+from ..system import network, processes
+from ..system.threads import comes_true
 from .base import Runner, Status
 
 _LEAVING_TIMEOUT = 120

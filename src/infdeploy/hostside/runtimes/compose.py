@@ -3,7 +3,8 @@ from __future__ import annotations
 import glob
 import os
 
-from .. import commands, disk, docker
+from ..containers import docker
+from ..system import commands, disk
 from .base import BOOT_LINKS, STOP_TIMEOUT, Runner, Status
 
 

@@ -12,9 +12,11 @@ import time
 import xmlrpc.client
 from typing import Any
 
-from .. import commands, disk, escaping, web
-from ..calls import HostError, comes_true
-from ..layout import Layout
+from ..shared import escaping
+from ..shared.layout import Layout
+from ..shared.wire import HostError
+from ..system import commands, disk, http
+from ..system.threads import comes_true
 from .base import STOP_TIMEOUT, Runner, Status
 
 _LONGEST_SOCKET_PATH = 90
@@ -131,7 +133,7 @@ class Program(Runner):
         try:
             if os.stat(socket).st_uid != os.geteuid():
                 raise HostError("supervisor-failed", f"{socket} belongs to another user", "log in as that user")
-            reply = web.exchange(socket, "/RPC2", 60, request, {"Content-Type": "text/xml"})
+            reply = http.exchange(socket, "/RPC2", 60, request, {"Content-Type": "text/xml"})
             return xmlrpc.client.loads(reply.text)[0][0]
         except (FileNotFoundError, ConnectionError):
             return None

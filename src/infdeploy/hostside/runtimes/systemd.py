@@ -6,7 +6,7 @@ import json
 import os
 import signal
 
-from .. import commands, disk
+from ..system import commands, disk
 from .base import BOOT_LINKS, STOP_TIMEOUT, Runner, Status
 
 _PROPERTIES = (

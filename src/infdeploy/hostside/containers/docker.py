@@ -1,0 +1,202 @@
+"""The host's Docker engine: what it can do, its containers, and pulling images."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import glob
+import json
+import os
+import re
+import resource
+import shutil
+import subprocess
+import tempfile
+from typing import Any, Sequence
+from urllib.parse import quote
+
+from ..shared.image_names import DOCKER_HUB, split_repository
+from ..shared.wire import Call, HostError, Json
+from ..system import commands, disk, http, processes
+from . import variants
+
+_SOCKET = "/var/run/docker.sock"
+_CONTAINERD_CONFIG = "/etc/containerd/config.toml"
+_PULL_TIMEOUT = 4 * 3600
+
+
+def observe(references: Sequence[str]) -> Json:
+    """`problem` says why containers cannot run here."""
+    if not shutil.which("docker"):
+        return {"problem": "it has no docker program", "variant": variants.installed()}
+    try:
+        engine = info()
+    except HostError as error:
+        return {"problem": error.message, "variant": variants.installed()}
+    has_hook = shutil.which("nvidia-container-runtime-hook") or "nvidia" in (engine.get("Runtimes") or {})
+    return {
+        "problem": None,
+        "variant": variants.answering(engine),
+        "gpu_access": "cdi" if _has_cdi_devices(engine) else "hook" if has_hook else None,
+        "systemd_cgroups": engine.get("CgroupDriver") == "systemd",
+        "unlimited_memlock": _can_lift_memlock(),
+        "images": {
+            reference: {"id": found["Id"], "is_pulled": _is_pulled(found)}
+            for reference, found in zip(references, map(image, references))
+            if found
+        },
+    }
+
+
+def info() -> Any:
+    return _get("/info")
+
+
+def uses_containerd_store(engine: Json) -> bool:
+    return "io.containerd.snapshotter" in json.dumps(engine.get("DriverStatus"))
+
+
+def image_folder(engine: Json) -> str:
+    """Where layers go. The host's containerd keeps them under a root of its own, whatever Docker's `data-root` is."""
+    is_started_by_docker = "/docker/containerd/" in (engine.get("Containerd") or {}).get("Address", "")
+    if not uses_containerd_store(engine) or is_started_by_docker:
+        return str(engine["DockerRootDir"])
+    with contextlib.suppress(OSError), open(_CONTAINERD_CONFIG, errors="replace") as stream:
+        # Tables have keys of the same name.
+        top_level = re.split(r"(?m)^\s*\[", stream.read())[0]
+        if found := re.search(r"""(?m)^\s*root\s*=\s*["'](/[^"']*)""", top_level):
+            return found[1]
+    return "/var/lib/containerd"
+
+
+def _is_pulled(inspected: Json) -> bool:
+    """containerd's store gives every image `RepoDigests`, and says under `Identity` where one came from."""
+    if inspected.get("Identity") is not None:
+        return bool(inspected["Identity"].get("Pull"))
+    return bool(inspected.get("RepoDigests"))
+
+
+def layer_chains() -> list[list[str]]:
+    """Each image's layers, from the bottom."""
+    return [(image(one["Id"]) or {}).get("RootFS", {}).get("Layers") or [] for one in _get("/images/json")]
+
+
+def stored_login(server: str) -> Json | None:
+    """What `docker login` or a credential helper has for a registry."""
+    key = _login_key(server)
+    with contextlib.suppress(HostError, OSError, ValueError, LookupError, subprocess.SubprocessError):
+        config = (
+            disk.read_json(f"{os.environ.get('DOCKER_CONFIG') or os.path.expanduser('~/.docker')}/config.json") or {}
+        )
+        helper = config.get("credHelpers", {}).get(key) or config.get("credsStore")
+        if helper:
+            given = subprocess.run(
+                [f"docker-credential-{helper}", "get"], input=key.encode(), capture_output=True, timeout=30
+            )
+            found = json.loads(given.stdout)
+            return {"username": found["Username"], "password": found["Secret"]}
+        username, _, password = base64.b64decode(config["auths"][key]["auth"]).decode().partition(":")
+        return {"username": username, "password": password}
+    return None
+
+
+def container(name: str) -> Json | None:
+    found: Json | None = _get(f"/containers/{name}/json")
+    return found
+
+
+def owns_port(found: Json | None, port: int) -> bool:
+    """Docker holds the published port from the start, so the listener that counts is inside the container."""
+    if not found or not found["State"]["Running"]:
+        return False
+    pid = found["State"]["Pid"]
+    inside = [listener for listener in processes.listeners(pid) if listener.port == port]
+    # A project's role may put the container on the host's network, where anything could be listening.
+    if inside and found["HostConfig"]["NetworkMode"] == "host":
+        held = processes.sockets_of(processes.family(pid))
+        return all(listener.socket in held for listener in inside)
+    return bool(inside and (found["NetworkSettings"]["Ports"] or {}).get(f"{port}/tcp"))
+
+
+def ensure_image(call: Call, name: str, auth: Json | None) -> None:
+    """An image that is present is not pulled again, so a tag that moved upstream cannot change a release."""
+    if image(name):
+        return
+    call.progress("pulling", name)
+    layers: dict[str, bool] = {}
+
+    def count_layers(lines: list[str]) -> None:
+        for found in filter(None, (re.match(r"([0-9a-f]{12}): (.*)", line) for line in lines)):
+            layers[found[1]] = found[2] in ("Pull complete", "Already exists")
+            call.progress("pulling", f"{name}: {sum(layers.values())} of {len(layers)} layers")
+
+    # The credentials exist only for this pull, in a private folder that is in memory where the host has one.
+    with tempfile.TemporaryDirectory(dir="/run" if os.access("/run", os.W_OK) else None) as config:
+        if auth:
+            token = base64.b64encode(f"{auth['username']}:{auth['password']}".encode()).decode()
+            disk.write_json(
+                f"{config}/config.json", {"auths": {_login_key(split_repository(name)[0]): {"auth": token}}}, 0o600
+            )
+        env = {"DOCKER_CONFIG": config} if auth else {}
+        status, output = commands.run(["docker", "pull", name], _PULL_TIMEOUT, env, count_layers, call.operator_gone)
+    if status:
+        raise pull_failure(name, output)
+
+
+def pull_failure(name: str, output: Sequence[str]) -> HostError:
+    """Only `pull-failed` may be got round by sending the layers: the others would fail the same way again."""
+    said, log = "\n".join(output).lower(), output[-5:]
+    if "no space left on device" in said or "disk quota exceeded" in said:
+        return HostError("disk-full", f"Docker's disk has no room for {name}", "run `infdeploy gc`, or free space", log)
+    if "failed to register layer" in said or "failed to extract layer" in said:
+        return HostError("docker-failed", f"Docker cannot unpack {name}", "look at the Docker engine's log", log)
+    fix = "check the image's name and tag, and `registry_auth` if the registry is private"
+    return HostError("pull-failed", f"cannot pull {name}", fix, log)
+
+
+def image_user(name: str) -> str:
+    return str((image(name).get("Config") or {}).get("User") or "")
+
+
+def image(name: str) -> Any:
+    return _get(f"/images/{quote(name, safe='/:@')}/json")
+
+
+def _login_key(server: str) -> str:
+    return "https://index.docker.io/v1/" if server == DOCKER_HUB else server
+
+
+def create(name: str, settings: Json) -> None:
+    """A container like one that was inspected. No command line can say all of that."""
+    _get(f"/containers/create?name={quote(name)}", json.dumps(settings).encode())
+
+
+def _get(path: str, body: bytes | None = None) -> Any:
+    """None for 404. The engine's own API is used for reading, as it is polled and the program is slow to start."""
+    address = os.environ.get("DOCKER_HOST", "")
+    try:
+        socket = address[len("unix://") :] if address.startswith("unix://") else _SOCKET
+        reply = http.exchange(socket, path, 60, body, {"Content-Type": "application/json"})
+    except OSError as error:
+        raise HostError("no-docker", f"Docker does not answer: {error}", "start the Docker engine") from None
+    if reply.status not in (200, 201, 404):
+        raise HostError("docker-failed", f"Docker says: {reply.text.strip()}", "look at the Docker engine's log")
+    return reply.json() if reply.status == 200 else None
+
+
+def _has_cdi_devices(info: Json) -> bool:
+    for folder in info.get("CDISpecDirs") or ():
+        for path in filter(os.path.isfile, glob.glob(f"{glob.escape(folder)}/*")):
+            with open(path, errors="replace") as spec:
+                if re.search(r"kind\"?:\s*\"?nvidia\.com/gpu\b", spec.read()):
+                    return True
+    return False
+
+
+def _can_lift_memlock() -> bool:
+    """Where root cannot, a container that asks for it does not start."""
+    try:
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+    except (OSError, ValueError):
+        return False
+    return True

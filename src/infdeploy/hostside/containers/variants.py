@@ -1,0 +1,43 @@
+"""Tells what stands in the place of the usual Docker engine: "podman", "rootless" or "snap"."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+
+from ..shared.wire import Json
+from ..system import commands
+
+_SNAP_PROGRAM = "/snap/bin/docker"
+_ROOTLESS_SOCKETS = "/run/user/*/docker.sock"
+
+
+def answering(engine: Json) -> str | None:
+    """From the `/info` of an engine that answers."""
+    if _is_podman():
+        return "podman"
+    if "name=rootless" in (engine.get("SecurityOptions") or ()):
+        return "rootless"
+    return "snap" if engine.get("DockerRootDir", "").startswith("/var/snap/") else None
+
+
+def installed() -> str | None:
+    """For a host where none answers."""
+    if _is_podman():
+        return "podman"
+    if glob.glob(_ROOTLESS_SOCKETS):
+        return "rootless"
+    return "snap" if os.path.lexists(_SNAP_PROGRAM) else None
+
+
+def _is_podman() -> bool:
+    """Its `docker` is a short script, or a link."""
+    program = commands.which("docker")
+    if not program:
+        return False
+    with contextlib.suppress(OSError), open(program, "rb") as stream:
+        start = stream.read(1024)
+        if start.startswith(b"#!") and b"podman" in start:
+            return True
+    return os.path.basename(os.path.realpath(program)).startswith("podman")

@@ -1,0 +1,93 @@
+"""A model's revision in Hugging Face's cache layout, so that engines find it as if they had fetched it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Callable, ContextManager, Sequence
+
+from ..shared.wire import HostError, Json
+from ..system import accounts, disk
+from .client import Blob
+from .hub import Hub
+from .weights import repository_folder
+
+_FILES_AT_ONCE = 4
+
+
+class Snapshot:
+    def __init__(self, hub_folder: str, repo: str, commit: str) -> None:
+        self.repo, self.commit = repo, commit
+        self.folder = repository_folder(hub_folder, repo)
+        self.path = f"{self.folder}/snapshots/{commit}"
+
+    def as_owner(self) -> ContextManager[None]:
+        """The service's account owns the cache, so root must not follow what it finds there."""
+        return accounts.acting_as_owner_of(
+            self.folder if os.path.lexists(self.folder) else os.path.dirname(self.folder)
+        )
+
+    def blob(self, file: Json) -> Blob:
+        return Blob(f"{self.folder}/blobs/{file['blob']}", file["size"])
+
+    def missing(self, files: Sequence[Json]) -> list[Json]:
+        """One file for each blob that is not here."""
+        absent = (file for file in files if not self._has(file) and self.blob(file).is_missing())
+        return list({file["blob"]: file for file in absent}.values())
+
+    def download(self, hub: Hub, files: Sequence[Json], advance: Callable[[int], None]) -> None:
+        def fetch(file: Json) -> None:
+            with self.as_owner():
+                hub.download(self.repo, self.commit, file["path"], self.blob(file), advance)
+
+        with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+            list(pool.map(fetch, files))
+
+    def link(self, files: Sequence[Json]) -> None:
+        with self.as_owner():
+            os.makedirs(self.path, exist_ok=True)
+            for file in (file for file in files if not self._has(file)):
+                path = f"{self.path}/{file['path']}"
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                disk.delete(path)
+                with contextlib.suppress(FileExistsError):
+                    os.symlink(os.path.relpath(self.blob(file).path, os.path.dirname(path)), path)
+
+    def name_as(self, revision: str) -> None:
+        """For engines that look a branch up in the cache. TGI looks even a commit up there."""
+        if os.path.isdir(self.path):
+            with self.as_owner():
+                for name in {revision, self.commit}:
+                    disk.write(f"{self.folder}/refs/{name}", disk.File(self.commit))
+
+    def _has(self, file: Json) -> bool:
+        path = f"{self.path}/{file['path']}"
+        return os.path.isfile(path) and os.path.getsize(path) == file["size"]
+
+
+def point_at_pins(release: Json) -> None:
+    """Done at the switch, not while staging, so that an old release that restarts still finds its own."""
+    for reference, commit in (release.get("pins") or {}).get("models", {}).items():
+        repo, _, revision = reference.partition("@")
+        if commit:
+            Snapshot(f"{release['model_cache']}/hub", repo, commit).name_as(revision or "main")
+
+
+class Meter:
+    """Reports how far a transfer is, about once a second. It is also what stops one that nobody waits for."""
+
+    def __init__(self, what: str, total: int, done: int, report: Callable[[str], None], stop: threading.Event) -> None:
+        self._what, self._total, self._done, self._report, self._stop = what, total, done, report, stop
+        self._reported, self._lock = 0.0, threading.Lock()
+
+    def __call__(self, more: int) -> None:
+        if self._stop.is_set():
+            raise HostError("cancelled", f"the transfer of {self._what} was interrupted", "run again to resume it")
+        with self._lock:
+            self._done += more
+            if time.monotonic() - self._reported > 1:
+                self._reported = time.monotonic()
+                self._report(f"{self._what}: {self._done / 1e9:.2f} of {self._total / 1e9:.2f} GB")

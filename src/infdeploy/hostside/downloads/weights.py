@@ -1,0 +1,63 @@
+"""Which of a repository's files an engine loads, and where a cache has them."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Sequence
+
+from ..shared.wire import Json
+
+_WEIGHTS = re.compile(r"\.(safetensors|bin|pt|pth|gguf|ckpt|h5|msgpack|ot|onnx|onnx_data|tflite|npz|nemo|engine)$")
+_OF_NO_USE = re.compile(r"\.(md|pdf|png|jpe?g|gif|svg|webp|mp4|wav|mp3|flac|ipynb|zip|tar|gz)$|(^|/)\.git|tfevents")
+# Other builds of the same model, and what training left.
+_OTHER_FOLDERS = re.compile(r"(original|onnx|openvino|coreml|metal|mlx|gguf|runs|checkpoint-\d+)/")
+_LARGEST_SIDE_WEIGHT = 64 << 20
+_TRAINING_STATE = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state)")
+
+
+def repository_folder(hub_folder: str, repo: str) -> str:
+    return f"{hub_folder}/models--{repo.replace('/', '--')}"
+
+
+def lost_models(release: Json) -> list[str]:
+    """Those that were staged for this release, and that someone has deleted since."""
+    pins = {
+        reference.partition("@")[0]: pin for reference, pin in (release.get("pins") or {}).get("models", {}).items()
+    }
+    folders = {repo: repository_folder(f"{release['model_cache']}/hub", repo) for repo in pins}
+    return [repo for repo, pin in pins.items() if pin and not os.path.isdir(f"{folders[repo]}/snapshots/{pin}")]
+
+
+def needed_files(files: Sequence[Json], load_format: str | None = None) -> list[Json]:
+    """Configuration, tokenizer and code, and one copy of the weights. The format `dummy` has no weights."""
+    usable = [file for file in files if not _OF_NO_USE.search(file["path"]) and not _OTHER_FOLDERS.match(file["path"])]
+    weights = [file for file in usable if _WEIGHTS.search(file["path"]) and not _TRAINING_STATE.search(file["path"])]
+    small = [file for file in usable if not _WEIGHTS.search(file["path"])]
+    if load_format == "dummy":
+        return small
+    endings = {"pt": [".pt", ".bin"], "npcache": [".bin"], "gguf": [".gguf"]}
+    for ending in endings.get(load_format or "", [".safetensors", ".bin", ".pt", ".pth", ".gguf"]):
+        chosen = [file for file in weights if file["path"].endswith(ending)]
+        if chosen:
+            return small + _one_copy(chosen, load_format) + [file for file in weights if _is_side_weight(file, ending)]
+    return small
+
+
+def _is_side_weight(file: Json, main_ending: str) -> bool:
+    """Such as the heads of an embedding model, which may be in PyTorch's format whatever the rest is in."""
+    path = file["path"]
+    is_other_kind = path.endswith((".pt", ".pth", ".bin")) and not path.endswith(main_ending)
+    is_other_copy = path.startswith(("pytorch_model", "consolidated", "adapter_model"))
+    return bool(is_other_kind and not is_other_copy and file["size"] <= _LARGEST_SIDE_WEIGHT)
+
+
+def _one_copy(files: list[Json], load_format: str | None) -> list[Json]:
+    if files[0]["path"].endswith(".gguf"):
+        # Of several quantizations there is no telling which is meant.
+        builds = {re.sub(r"-\d{5}-of-\d{5}", "", file["path"]) for file in files if "mmproj" not in file["path"]}
+        return files if len(builds) == 1 else []
+    # Mistral publishes its own format beside the usual shards.
+    own = [file for file in files if file["path"].startswith("consolidated")]
+    usual = [file for file in files if file not in own]
+    return own if own and (load_format == "mistral" or not usual) else usual

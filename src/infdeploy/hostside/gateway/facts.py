@@ -1,0 +1,75 @@
+"""What a host says of its gateways, and of how gateways reach it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+
+from ..runtimes import Status
+from ..shared.redaction import fingerprint
+from ..shared.wire import HostError, Json
+from ..state import file_drift
+from ..state.store import Store
+from ..system import commands, network, processes
+
+_OLDEST_HAPROXY = (2, 6)
+
+
+def observe(store: Store, needs: Json, nonce: str) -> Json:
+    found = [one for one in processes.listeners() if one.port in needs["ports"]] if needs["ports"] else []
+    holders = processes.describe_holders(found) if found else {}
+    return {
+        "deployed": [_seen(store, record, nonce) for record in store.gateways()],
+        "programs": {name: commands.which(name) for name in needs["programs"]},
+        "old_haproxy": _old_haproxy() if "haproxy" in needs["programs"] else None,
+        "listeners": [[one.address, one.port, holder] for one, holder in holders.items()],
+        "address": needs["address"],
+        "own_address": network.own_address(needs["address"]) if needs["binds_address"] else None,
+        "withdrawn": [name for name in store.names() if os.path.exists(store.withdrawn_mark(name))],
+    }
+
+
+def _old_haproxy() -> str | None:
+    """The version of the host's own, if that is too old for the gateway's configuration."""
+    with contextlib.suppress(HostError):
+        found = re.search(r"HA-?Proxy version (\d+)\.(\d+)", "\n".join(commands.run(["haproxy", "-v"])[1]))
+        if found and (int(found[1]), int(found[2])) < _OLDEST_HAPROXY:
+            return f"{found[1]}.{found[2]}"
+    return None
+
+
+def _seen(store: Store, record: Json, nonce: str) -> Json:
+    # Most hosts have no gateway, and are spared these imports.
+    from .proxy import gateway_of
+
+    gateway = gateway_of(store, record)
+    servers, running, status = {}, False, Status(running=False)
+    with contextlib.suppress(HostError, OSError):
+        status = gateway.status()
+        servers, running = gateway.servers(), True
+    files = {**gateway.runtime_files(), **gateway.private_files(gateway.folder)}
+    redact = gateway.redactor()
+    found = list(file_drift.of_files(files, redact))
+    found += gateway.altered_members(servers) if running else ()
+    return {
+        "release": record["release"],
+        "source": record["source"],
+        "running": running,
+        "holds_port": running or status.running,
+        "intact": status.starts_at_boot and gateway.is_loaded() and not found,
+        "starts_at_boot": status.starts_at_boot,
+        "is_masked": status.is_masked,
+        "deviations": [*found, *file_drift.of_overrides(status.overrides, redact)],
+        "routed": [name for name, server in servers.items() if server.is_up],
+        "keys": [fingerprint(nonce, key) for key in record["keys"]],
+        "pem": record["pem"] and fingerprint(nonce, record["pem"]),
+        "members": {
+            name: {
+                **member,
+                "key": member["key"] and fingerprint(nonce, member["key"]),
+                "out": member["out"] or (name in servers and servers[name].is_out),
+            }
+            for name, member in record["members"].items()
+        },
+    }

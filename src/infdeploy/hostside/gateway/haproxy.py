@@ -1,0 +1,124 @@
+"""Talks to a running HAProxy through its master socket, which works alike under every runtime."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import os
+import re
+import socket
+import time
+from typing import Iterator, NamedTuple
+
+from ..shared.wire import HostError
+
+# Relative to HAProxy's working folder, because a socket's path holds only about a hundred characters.
+CONFIG, PEM, SOCKET = "haproxy.cfg", "tls.pem", "master.sock"
+ARGUMENTS = ("-W", "-db", "-S", f"unix@{SOCKET},mode,600", "-f", CONFIG)
+_LONGEST_SOCKET_PATH = 100
+_ANSWER_TIMEOUT = 10
+
+
+class Server(NamedTuple):
+    backend: str
+    status: str
+    address: str
+
+    @property
+    def is_out(self) -> bool:
+        return self.status.startswith(("MAINT", "DRAIN"))
+
+    @property
+    def is_up(self) -> bool:
+        return self.status.startswith("UP")
+
+
+class Master:
+    """A reload leaves the earlier workers to finish their requests; only the newest takes more."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def version(self) -> str | None:
+        """Of the configuration that takes requests now. None if HAProxy does not answer."""
+        return self._info("description")
+
+    def worker(self) -> str | None:
+        return self._info("pid")
+
+    def _info(self, name: str) -> str | None:
+        with contextlib.suppress(OSError):
+            return _field(self._ask("@1 show info"), name)
+        return None
+
+    def reload(self) -> None:
+        # Some versions answer by closing the connection.
+        with contextlib.suppress(OSError):
+            self._ask("reload")
+
+    def servers(self) -> dict[str, Server]:
+        rows = csv.DictReader(self._ask("@1 show stat -1 4 -1").lstrip("# ").splitlines())
+        return {row["svname"]: Server(row["pxname"], row["status"], row["addr"]) for row in rows if row.get("status")}
+
+    def set_out(self, backend: str, name: str, out: bool) -> None:
+        """Open requests go on."""
+        if answer := self._ask(f"@1 set server {backend}/{name} state {'maint' if out else 'ready'}").strip():
+            raise HostError("gateway-failed", f"HAProxy says: {answer}", "look at the gateway's log")
+
+    def open_requests(self, names: list[str]) -> int:
+        """On these servers, in every worker."""
+        return sum(
+            self._may_yet_reach(pid, names) if is_earlier else sum(server in names for _, server in self._streams(pid))
+            for pid, is_earlier in self._workers()
+        )
+
+    def _may_yet_reach(self, pid: str, names: list[str]) -> int:
+        """An earlier worker knows of no drain, so all count that it has not given to another server.
+
+        That includes a connection whose request is still to come, which is no stream yet. Connections are counted
+        before streams, so that one that ends in between makes the answer too high and not too low.
+        """
+        info = self._ask(f"@!{pid} show info")
+        elsewhere = sum(server not in (*names, "<none>") for _, server in self._streams(pid))
+        still_accepts = _field(info, "Stopping") == "0"
+        return max(int(_field(info, "CurrConns") or 0) - elsewhere, int(still_accepts))
+
+    def clients(self) -> set[str]:
+        """The address and port of each open request, as a connection carries only one."""
+        return {client for pid, _ in self._workers() for client, _ in self._streams(pid)}
+
+    def _streams(self, pid: str) -> list[tuple[str, str]]:
+        """Each one's client and server."""
+        return re.findall(r" src=(\S+) fe=clients be=\S+ srv=(\S+)", self._ask(f"@!{pid} show sess"))
+
+    def _workers(self) -> Iterator[tuple[str, bool]]:
+        """Each one's process id, and whether a reload has replaced it."""
+        is_earlier = False
+        for line in self._ask("show proc").splitlines():
+            is_earlier = is_earlier or line.startswith("# old workers")
+            if worker := re.match(r"(\d+)\s+worker", line):
+                yield worker[1], is_earlier
+
+    def _ask(self, command: str) -> str:
+        deadline, path = time.monotonic() + _ANSWER_TIMEOUT, f"{self._folder}/{SOCKET}"
+        with contextlib.ExitStack() as stack:
+            if len(path.encode()) > _LONGEST_SOCKET_PATH:
+                folder = os.open(self._folder, os.O_RDONLY)
+                stack.callback(os.close, folder)
+                path = f"/proc/self/fd/{folder}/{SOCKET}"
+            connection = stack.enter_context(socket.socket(socket.AF_UNIX))
+            connection.settimeout(_ANSWER_TIMEOUT)
+            connection.connect(path)
+            connection.sendall(f"{command}\n".encode())
+            connection.shutdown(socket.SHUT_WR)
+            answer = bytearray()
+            while chunk := connection.recv(1 << 16):
+                answer += chunk
+                if time.monotonic() > deadline:
+                    raise socket.timeout("HAProxy's answer does not end")
+        return answer.decode("utf-8", "replace")
+
+
+def _field(info: str, name: str) -> str | None:
+    found = re.search(rf"^{name}: (\w+)", info, re.MULTILINE | re.IGNORECASE)
+    return found[1] if found else None

@@ -1,0 +1,121 @@
+"""Completes a gateway's configuration with what is no part of its release: the keys, and the replicas."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import re
+from typing import Iterator, NamedTuple, Sequence
+
+from ..shared.escaping import haproxy_word
+from ..shared.wire import Json
+
+_MARK = re.compile(r"^ *#: (version|count|keys|replicas|replicas, with stored responses)$", re.MULTILINE)
+# A stored response lives on the replica that made it. Its id is learnt from the start of the answer.
+_STORED_RESPONSES = (
+    "    stick-table type string len 80 size 100k expire 24h",
+    "    http-request set-var(txn.makes_response) bool(true) if METH_POST { path /v1/responses }",
+    "    acl makes_response var(txn.makes_response) -m found",
+    "    tcp-response inspect-delay 5s",
+    "    tcp-response content accept if !makes_response || { status -m int gt 299 }",
+    "    tcp-response content accept if { res.body_len gt 0 } || WAIT_END",
+    r"""    stick store-response "res.body,bytes(0,512),regsub('(?s)^.*?(resp_[A-Za-z0-9_-]+).*','\1')" """
+    "if makes_response",
+    "    stick match path,field(4,/) if { path_beg /v1/responses/ }",
+    "    stick match req.body,json_query('$.previous_response_id') if makes_response",
+)
+
+
+class Config(NamedTuple):
+    text: str
+    # Changes with everything that needs a reload, and so with a drain only if that empties one of several pools.
+    version: str
+
+
+def complete(gateway: Json) -> Config:
+    pools = _pools(gateway["members"])
+    # A queue belongs to its pool, and would wait in vain once the last replica there is out. Such a pool is left
+    # by a reload instead, and the earlier worker serves its queue to the end.
+    used = [number for number, pool in enumerate(pools) if not all(one["out"] for one in pool.values())] or [0]
+    settled = [{name: {**member, "out": False} for name, member in pool.items()} for pool in pools]
+    version = _sha256(_fill(gateway, settled, used, "") + (gateway["pem"] or ""))[:16]
+    return Config(_fill(gateway, pools, used, version), version)
+
+
+def encoded(key: str) -> str:
+    """A key as the configuration holds it, where it needs no quoting."""
+    return base64.b64encode(key.encode()).decode()
+
+
+def _fill(gateway: Json, pools: list[Json], used: list[int], version: str) -> str:
+    parts = {
+        "version": [f"    description {version}"],
+        "count": _counting(pools),
+        "keys": _key_checks(gateway["keys"]),
+        "replicas": [*_routing(used), *_backends(pools, ())],
+        "replicas, with stored responses": [*_routing(used), *_backends(pools, _STORED_RESPONSES)],
+    }
+    texts = {name: "\n".join(lines) for name, lines in parts.items()}
+    return _MARK.sub(lambda found: texts[found[1]], gateway["release"]["config"])
+
+
+def _pools(members: Json) -> list[Json]:
+    """HAProxy sets headers and checks by backend, so while a rollout changes either there are two."""
+    pools: dict[tuple[str, str], Json] = {}
+    for name, member in sorted(members.items()):
+        pools.setdefault((member["key"] or "", member["health"]), {})[name] = member
+    return list(pools.values()) or [{}]
+
+
+def _counting(pools: list[Json]) -> Iterator[str]:
+    """`txn.upN` is the number of ready replicas in pool N and those after it."""
+    for number, pool in reversed(list(enumerate(pools))):
+        later = f",add(txn.up{number + 1})" if number + 1 < len(pools) else ""
+        yield f"    http-request set-var(txn.up{number}) nbsrv(replicas{number}){later}"
+        if pool:
+            # HAProxy 2.6 counts none in a worker that a reload has replaced. There a pool with any counts as one.
+            yield from (f"    acl ready{number} srv_is_up(replicas{number}/{name})" for name in pool)
+            yield f"    http-request set-var(txn.up{number}) int(1){later} if {{ stopping }} ready{number}"
+
+
+def _key_checks(keys: list[str]) -> Iterator[str]:
+    # Digests are compared, so the time that it takes says nothing of a key.
+    for key in keys:
+        for header, prefix in (("authorization", "Bearer "), ("authorization", "bearer "), ("x-api-key", "")):
+            yield f"    acl has_key req.fhdr({header}),sha2(256),hex -m str {_sha256(prefix + key).upper()}"
+
+
+def _routing(used: list[int]) -> Iterator[str]:
+    for number in used[:-1]:
+        # Each pool gets requests in proportion to its ready replicas.
+        drawn = f"rand,mod(txn.up{number}),sub(txn.up{number + 1}) -m int ge 0"
+        yield f"    use_backend replicas{number} if ready{number} {{ {drawn} }}"
+    yield f"    default_backend replicas{used[-1]}"
+
+
+def _backends(pools: list[Json], rules: Sequence[str]) -> Iterator[str]:
+    for number, pool in enumerate(pools):
+        yield f"\nbackend replicas{number}"
+        yield from rules
+        if pool:
+            yield from _requests_to(next(iter(pool.values())))
+        for name, member in pool.items():
+            family = "ipv6" if ":" in member["address"] else "ipv4"
+            options = (f" maxconn {member['limit']}" if member["limit"] else "") + " disabled" * member["out"]
+            yield f"    server {name} {family}@{member['address']}:{member['port']}{options}"
+
+
+def _requests_to(member: Json) -> Iterator[str]:
+    check = f"    http-check send meth GET uri {haproxy_word(member['health'])} ver HTTP/1.1 hdr Host localhost"
+    if "key_paths" in member:
+        yield "    http-request del-header Authorization"
+    if member["key"]:
+        header = f'Authorization "Bearer %[str({encoded(member["key"])}),b64dec]"'
+        check += f" hdr {header}"
+        paths = member.get("key_paths")
+        yield f"    http-request set-header {header}" + (f" if {{ path {paths} }}" if paths else "")
+    yield from ("    option httpchk", check, "    http-check expect status 200")
+
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

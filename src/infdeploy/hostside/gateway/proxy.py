@@ -1,0 +1,146 @@
+"""One gateway on this host: what it remembers, and making HAProxy match that."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from typing import Callable, Iterator
+
+from ..probing import logs
+from ..runtimes import Runner, Status, runner_for
+from ..shared.redaction import Redactor
+from ..shared.wire import HostError, Json
+from ..state.file_drift import deviation
+from ..state.store import Store
+from ..system import disk
+from . import haproxy, haproxy_config
+
+_START_TIMEOUT = 20
+
+
+def gateway_of(store: Store, record: Json) -> Gateway:
+    release = record["release"]
+    if not release.get("router") and not release.get("feeds"):
+        return Gateway(store, record)
+    from .routed_proxy import PrefillList, RoutedGateway
+
+    return (PrefillList if release.get("feeds") else RoutedGateway)(store, record)
+
+
+class Gateway:
+    """
+    `record` has its identity, `source`, `release`, the clients' `keys`, the `pem` and `members`. A member that is
+    `out` is written so into the configuration too, and so stays out across a reload, a crash and a reboot.
+    """
+
+    def __init__(self, store: Store, record: Json) -> None:
+        self._store, self.record = store, record
+        self.folder = store.gateway_folder(record["name"])
+        self.master = haproxy.Master(self.folder)
+        self.runner: Runner = runner_for(store, record["release"])
+
+    def private_files(self, folder: str) -> dict[str, disk.File]:
+        pem = {haproxy.PEM: self.record["pem"]} if self.record["pem"] else {}
+        texts = {**pem, haproxy.CONFIG: self._config().text}
+        return {f"{folder}/{name}": disk.File(text, 0o600) for name, text in texts.items()}
+
+    def runtime_files(self) -> dict[str, disk.File]:
+        return {path: disk.File(text) for path, text in self.record["release"]["files"].items()}
+
+    def redactor(self) -> Redactor:
+        keys = [*self.record["keys"], *(member["key"] or "" for member in self.record["members"].values())]
+        return Redactor([*keys, *map(haproxy_config.encoded, keys), self.record["pem"] or ""])
+
+    def status(self) -> Status:
+        return self.runner.status()
+
+    def is_serving(self) -> bool:
+        return self.master.version() is not None
+
+    def servers(self) -> dict[str, haproxy.Server]:
+        """By member. Raises OSError unless it is serving."""
+        return self.master.servers()
+
+    def not_up(self, members: Json) -> list[str]:
+        return [name for name, server in self.servers().items() if name in members and not server.is_up]
+
+    def open_requests(self, members: list[str]) -> Callable[[], int]:
+        """Counts, whenever it is called, the requests that these members may still have."""
+        return lambda: self.master.open_requests(members)
+
+    def prove(self, joining: Json) -> None:
+        """A replica that generates alone has proved itself on its host."""
+
+    def is_loaded(self) -> bool:
+        return self.master.version() == self._config().version
+
+    def altered_members(self, servers: dict[str, haproxy.Server]) -> Iterator[Json]:
+        """Those that someone has added, deleted or moved through HAProxy's socket."""
+        wanted = {name: f"{one['address']}:{one['port']}" for name, one in self.record["members"].items()}
+        found = {name: server.address.replace("[", "").replace("]", "") for name, server in servers.items()}
+        for name in sorted({*wanted, *found}):
+            if wanted.get(name) != found.get(name):
+                yield deviation("members", name, wanted.get(name, "no member"), found.get(name, "no member"))
+
+    def save(self) -> None:
+        disk.make_folder(self.folder, 0o700)
+        for path, file in self.private_files(self.folder).items():
+            if not disk.is_intact(path, file):
+                disk.write(path, file)
+        disk.write_json(self._store.gateway_record(self.record["name"]), self.record, 0o600)
+
+    def start(self) -> None:
+        since = time.time()
+        self._write_runtime_files()
+        self.runner.start()
+        self._wait_until_loaded(since)
+
+    def halt(self) -> None:
+        self.runner.halt()
+
+    def take_down(self) -> None:
+        self.runner.stop()
+        for path in self.runtime_files():
+            disk.delete(path)
+        self.runner.forget()
+
+    def settle(self, must_reload: bool = False) -> None:
+        """Has HAProxy follow what was saved. One that is not running reads it when it starts."""
+        if self.master.version() is None and not self.runner.status().running:
+            return
+        if must_reload or not self.is_loaded():
+            since, earlier = time.time(), self.master.worker() if must_reload else None
+            self.master.reload()
+            self._wait_until_loaded(since, earlier)
+        self.apply_drains()
+
+    def apply_drains(self) -> None:
+        balanced = self._balanced()
+        for name, server in self.master.servers().items():
+            member = balanced.get(name)
+            if member and member["out"] != server.is_out:
+                self.master.set_out(server.backend, name, member["out"])
+
+    def _balanced(self) -> Json:
+        """The members that HAProxy itself sends requests to."""
+        members: Json = self.record["members"]
+        return members
+
+    def _config(self) -> haproxy_config.Config:
+        return haproxy_config.complete({**self.record, "members": self._balanced()})
+
+    def _write_runtime_files(self) -> None:
+        for path, file in self.runtime_files().items():
+            if not disk.is_intact(path, file):
+                disk.write(path, file)
+
+    def _wait_until_loaded(self, since: float, earlier_worker: str | None = None) -> None:
+        deadline = time.monotonic() + _START_TIMEOUT
+        while not self.is_loaded() or (earlier_worker and self.master.worker() in (earlier_worker, None)):
+            if time.monotonic() > deadline:
+                log: list[str] = []
+                with contextlib.suppress(HostError):
+                    log = [*map(self.redactor(), logs.read(self.runner, 200, since))]
+                message = "HAProxy did not take its configuration"
+                raise HostError("gateway-failed", message, "its log says why", logs.telling_lines(log))
+            time.sleep(0.02)

@@ -1,0 +1,101 @@
+"""SGLang's router on this host: the workers that it is to have, and those that it has."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+from typing import Callable, Iterator
+
+from ..probing.server import NotYet, Server
+from ..shared.addresses import authority
+from ..shared.wire import HostError, Json
+from ..system import http
+from ..system.threads import comes_true
+
+WORKERS = "workers.json"
+START_TIMEOUT = 60
+
+
+def url_of(member: Json) -> str:
+    return "http://" + authority(member["address"], member["port"])
+
+
+def workers_file(members: list[Json]) -> str:
+    """In the form that the router takes, with `health` for the keeper."""
+    workers = []
+    for member in (member for member in members if not member["out"]):
+        pairing = member.get("pairing") or {}
+        worker = {"url": url_of(member), "api_key": member["key"], "health": member["health"]}
+        worker.update(worker_type=pairing.get("side"), bootstrap_port=pairing.get("bootstrap_port"))
+        workers.append(worker)
+    return json.dumps(sorted(workers, key=lambda one: one["url"]), indent=1) + "\n"
+
+
+def workers(port: int) -> dict[str, bool]:
+    """Whether each is healthy, by URL. Raises OSError if the router does not answer."""
+    try:
+        return {
+            one["url"]: one["is_healthy"]
+            for one in http.exchange(("127.0.0.1", port), "/workers", 10).json()["workers"]
+        }
+    except (LookupError, TypeError):
+        raise ConnectionError("what answers on the router's port is no router") from None
+
+
+def answers(member: Json) -> bool:
+    probe = {"health_endpoint": member["health"], "request_timeout": 30}
+    return Server({"bind": member["address"], "port": member["port"]}, probe, member["key"]).health() == 200
+
+
+def is_ready(port: int) -> bool:
+    with contextlib.suppress(OSError):
+        return http.exchange(("127.0.0.1", port), "/readiness", 10).status == 200
+    return False
+
+
+def wait_until(holds: Callable[[], bool], problem: str, log: Callable[[], list[str]] = list) -> None:
+    def answers_so() -> bool:
+        with contextlib.suppress(OSError):
+            return holds()
+        return False
+
+    if not comes_true(answers_so, START_TIMEOUT):
+        raise HostError("gateway-failed", f"SGLang's router {problem}", "its log says why", log())
+
+
+def prove_pair(router: Json, member: Json, partner: Json) -> None:
+    """Generates through a router of the two's own, so that no client meets a release before it has passed."""
+    probe = member["pairing"]["probe"]
+    with _trial_router(router, [member, partner]) as port:
+        wait_until(lambda: is_ready(port), "did not take the replica and its partner")
+        server = Server({"bind": "127.0.0.1", "port": port}, probe, member["key"])
+        try:
+            for _ in range(max(probe["warmup_requests"], 1)):
+                server.warm_up(probe["model"])
+            for check in probe["checks"]:
+                server.check(probe["model"], check)
+        except (HostError, NotYet) as error:
+            code = error.code if isinstance(error, HostError) else "request-failed"
+            fix = "look at both logs; the two have to reach each other, with the same model and transfer backend"
+            raise HostError(code, f"paired with the replica on {partner['host']}: {error}", fix) from None
+
+
+@contextlib.contextmanager
+def _trial_router(router: Json, members: list[Json]) -> Iterator[int]:
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
+        ports = [str(held.getsockname()[1]) for held in (one, other)]
+    with tempfile.NamedTemporaryFile("w") as listed:
+        listed.write(workers_file(members))
+        listed.flush()
+        argv = [*router["keeper"], listed.name, *ports, *router["command"]]
+        quiet = subprocess.DEVNULL
+        with subprocess.Popen(argv, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True) as process:
+            try:
+                yield int(ports[0])
+            finally:
+                os.killpg(process.pid, signal.SIGKILL)

@@ -1,0 +1,151 @@
+"""Holds a running server against its release.
+
+Wrappers, renamed processes and a project's own roles all make a sound server look other than its release says. So
+what differs straight after a start is noted with that start, as `launch`, and is never reported.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+from typing import Iterator, NamedTuple, Sequence
+
+from ..gpus import nvidia_smi
+from ..runtimes import Runner, Status
+from ..shared.likely_secrets import MASK, mask_likely_secrets
+from ..shared.wire import HostError, Json
+from ..state.file_drift import deviation
+from ..state.secrets import Secrets
+from ..system import commands, processes
+from .server import Server
+
+# What systemd, supervisord and shells add.
+_AMBIENT = re.compile(
+    r"_|PATH|HOME|USER|LOGNAME|SHELL|SHLVL|(OLD)?PWD|TERM|LANG(UAGE)?|INVOCATION_ID|JOURNAL_STREAM|MAINPID"
+    r"|(LC|SYSTEMD|SUPERVISOR|MEMORY_PRESSURE)_\w+"
+)
+_MPS_SERVER = "nvidia-cuda-mps-server"
+
+
+class _Real(NamedTuple):
+    argv: list[str]
+    env: dict[str, str]
+    inherited: dict[str, str]
+    image: str | None = None
+
+
+def note(runner: Runner, status: Status, secrets: Secrets, server: Server, model: str) -> Json:
+    """For a server that has just proved itself."""
+    served = server.served_models()
+    launch: Json = {"model": model if model in served else next(iter(served), None)}
+    if not runner.obeys_overrides or not status.overrides:
+        launch["quirks"] = [one["subject"] for one in _differences(runner, status, secrets)]
+    if runner.release["gpus"]:
+        launch["driver"] = nvidia_smi.last_seen_driver()
+        with contextlib.suppress(HostError):
+            listed, own = nvidia_smi.processes(), set(runner.pids(status))
+            # In a rented container its own processes are listed under other numbers.
+            launch["beside"] = [] if own & {pid for _, pid, _ in listed} else sorted({name for *_, name in listed})
+    return launch
+
+
+def of_process(runner: Runner, status: Status, secrets: Secrets, launch: Json) -> list[Json]:
+    found = list(_differences(runner, status, secrets))
+    if "quirks" in launch:
+        return [one for one in found if one["subject"] not in launch["quirks"]]
+    # With nothing noted, only a container's image is beyond doubt.
+    return [one for one in found if one["kind"] == "image"]
+
+
+def of_model(server: Server, launch: Json) -> Iterator[Json]:
+    served = server.served_models() if launch.get("model") else []
+    if served and launch["model"] not in served:
+        yield deviation("model", "the served model", launch["model"], ", ".join(served))
+
+
+def strangers(replicas: Sequence[tuple[Json, Json, set[int]]], cards: Sequence[Json]) -> dict[int, list[str]]:
+    """For each GPU, the processes that are no replica's. Each replica is its release, its launch and its processes."""
+    ours = {pid for *_, pids in replicas for pid in pids}
+    found = {}
+    for card in cards:
+        here = [(launch, pids) for release, launch, pids in replicas if pids and card["index"] in release["gpus"]]
+        listed = {pid for pid, _ in card["holders"]}
+        if any("beside" not in launch and not pids & listed for launch, pids in here):
+            continue
+        known = {_MPS_SERVER, *(name for launch, _ in here for name in launch.get("beside", ()))}
+        found[card["index"]] = [
+            f"{name} (process {pid})" for pid, name in card["holders"] if pid not in ours and name not in known
+        ]
+    return found
+
+
+def _differences(runner: Runner, status: Status, secrets: Secrets) -> Iterator[Json]:
+    release, redact = runner.release, secrets.redactor()
+    real = _of_container(release) if release["image"] else _of_program(release, status.pid)
+    if real is None:
+        return
+
+    def shown(text: str) -> str:
+        return mask_likely_secrets(redact(text))
+
+    if real.image:
+        yield deviation("image", "the image", release["image"], real.image)
+    if real.argv != release["argv"]:
+        expected, actual = (shown(shlex.join(map(redact, argv))) for argv in (release["argv"], real.argv))
+        yield deviation("arguments", "the command", expected, actual)
+    private = secrets.variables(release)
+    wanted = {**release["env"], **private}
+    extra = (name for name in real.env if name not in wanted and not _AMBIENT.fullmatch(name))
+    if release["runtime"] == "systemd" and not release["image"] and any(extra):
+        # What systemd gives every service, such as a proxy. It prints odd values quoted, so only the names count.
+        shared = _variables(commands.run(["systemctl", "show-environment"])[1])
+        real.inherited.update({name: value for name, value in real.env.items() if name in shared})
+    for name in sorted({*wanted, *real.env}):
+        value = real.env.get(name)
+        is_ambient = name not in wanted and (_AMBIENT.fullmatch(name) or real.inherited.get(name) == value)
+        if value != wanted.get(name) and not is_ambient:
+            expected, actual = (
+                f"no {name}" if text is None else f"{name}={MASK}" if name in private else shown(f"{name}={text}")
+                for text in (wanted.get(name), value)
+            )
+            yield deviation("environment", f"the variable {name}", expected, actual + " (other)" * (actual == expected))
+
+
+def _of_program(release: Json, pid: int) -> _Real | None:
+    try:
+        argv, env = _strings(pid, "cmdline"), _variables(_strings(pid, "environ"))
+        is_supervised = release["runtime"] == "supervisor"
+        inherited = _variables(_strings(processes.parent(pid), "environ")) if is_supervised else {}
+    except OSError:
+        return None
+    # A script comes after its interpreter and that one's option.
+    start = argv.index(release["argv"][0]) if release["argv"][0] in argv[:3] else 0
+    return _Real(argv[start:], env, inherited) if argv else None
+
+
+def _of_container(release: Json) -> _Real | None:
+    from ..containers import docker
+
+    found = docker.container(release["name"])
+    if not found or not found["State"]["Running"]:
+        return None
+    wanted, config = docker.image(release["image"]), found["Config"]
+    running = wanted if wanted and wanted["Id"] == found["Image"] else docker.image(found["Image"]) or {}
+    is_other = running is not wanted and (wanted or config["Image"] != release["image"])
+    return _Real(
+        argv=[found["Path"], *found["Args"]],
+        env=_variables(config["Env"] or ()),
+        inherited=_variables((running.get("Config") or {}).get("Env") or ()),
+        image=f"{config['Image']} ({found['Image'].rpartition(':')[2][:12]})" if is_other else None,
+    )
+
+
+def _strings(pid: int, file: str) -> list[str]:
+    with open(os.path.join("/proc", str(pid), file), "rb") as stream:
+        return stream.read().decode("utf-8", "replace").split("\0")[:-1]
+
+
+def _variables(entries: Sequence[str]) -> dict[str, str]:
+    return {name: value for name, equals, value in (entry.partition("=") for entry in entries) if equals}

@@ -1,0 +1,11 @@
+"""Writes and compares network addresses."""
+
+from __future__ import annotations
+
+
+def authority(address: str, port: int) -> str:
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+
+
+def addresses_clash(one: str, other: str) -> bool:
+    return one == other or not {one, other}.isdisjoint({"0.0.0.0", "::"})

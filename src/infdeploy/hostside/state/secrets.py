@@ -1,0 +1,75 @@
+"""A replica's secrets: kept apart from its releases, written to private files, and struck out of any text."""
+
+from __future__ import annotations
+
+import json
+from typing import Mapping
+
+from ..shared import escaping
+from ..shared.layout import API_KEY, Layout
+from ..shared.redaction import Redactor
+from ..shared.wire import Json
+from ..system import disk
+
+_RETIRED_KEPT = 20
+_ENV_LINES = {
+    "systemd": ("{}={}\n", escaping.systemd_env_value),
+    "compose": ("{}={}\n", escaping.compose_env_value),
+    "supervisor": ("export {}={}\n", escaping.shell_word),
+}
+
+
+class Secrets:
+    """`values` has the newest value of each name. `retired` ones serve only to redact older log lines."""
+
+    def __init__(self, layout: Layout, name: str) -> None:
+        self._layout, self._name = layout, name
+        self._path = f"{layout.replica(name)}/secrets.json"
+        stored = disk.read_json(self._path) or {}
+        self.values: dict[str, str] = stored.get("values", {})
+        self._retired: list[str] = stored.get("retired", [])
+
+    def merge(self, values: Mapping[str, str]) -> None:
+        """In memory only, until `stored` is written."""
+        merged = {**self.values, **values}
+        replaced = [old for name, old in self.values.items() if merged[name] != old]
+        self.values, self._retired = merged, (self._retired + replaced)[-_RETIRED_KEPT:]
+
+    def stored(self) -> dict[str, disk.File]:
+        content = json.dumps({"values": self.values, "retired": self._retired})
+        return {self._path: disk.File(content, 0o600)} if self.values else {}
+
+    def redactor(self) -> Redactor:
+        return Redactor([*self.values.values(), *self._retired])
+
+    def api_key(self, release: Json) -> str | None:
+        return self.values.get(API_KEY) if release["api_key"] else None
+
+    def variables(self, release: Json) -> dict[str, str]:
+        variables = {name: self.values.get(name, "") for name in release["secrets"]}
+        if "env" in (release["api_key"] or {}):
+            variables[release["api_key"]["env"]] = self.values.get(API_KEY, "")
+        return variables
+
+    def files(self, release: Json) -> dict[str, disk.File]:
+        variables, route, key = self.variables(release), release["api_key"] or {}, self.values.get(API_KEY, "")
+        files = {}
+        if release.get("config") is not None:
+            content = _with_toml_key(release["config"], route["config_key"], key) if route else release["config"]
+            files[self._layout.key_file(self._name, True)] = disk.File(content, 0o600, release["account"])
+        elif "config_key" in route:
+            content = f"{route['config_key']}: {escaping.yaml_text(key)}\n"
+            files[self._layout.key_file(self._name)] = disk.File(content, 0o600, release["account"])
+        if variables:
+            line, escape = _ENV_LINES[release["runtime"]]
+            content = "".join(line.format(name, escape(value)) for name, value in sorted(variables.items()))
+            # systemd and compose read the file as root; under supervisor the service's own shell reads it.
+            owner = release["account"] if release["runtime"] == "supervisor" else None
+            files[self._layout.secrets_file(self._name)] = disk.File(content, 0o600, owner)
+        return files
+
+
+def _with_toml_key(config: str, dotted_name: str, key: str) -> str:
+    """The operator's side always writes the table's heading. A key is ASCII, so JSON's quoting is TOML's."""
+    table, _, name = dotted_name.rpartition(".")
+    return config.replace(f"\n[{table}]\n", f"\n[{table}]\n{name} = {json.dumps(key)}\n", 1)

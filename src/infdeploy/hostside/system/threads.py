@@ -1,0 +1,47 @@
+"""Helps the threads that answer calls to wait, and to take turns."""
+
+from __future__ import annotations
+
+import threading
+import time
+from typing import Any, Callable, TypeVar
+
+Value = TypeVar("Value")
+_locks: dict[str, threading.Lock] = {}
+
+
+def exclusively(name: str) -> threading.Lock:
+    """Calls run in parallel, and may want the same account, image or model."""
+    return _locks.setdefault(name, threading.Lock())
+
+
+def comes_true(holds: Callable[[], bool], timeout: float) -> bool:
+    """Waits for it, and is False if time runs out first."""
+    deadline = time.monotonic() + timeout
+    while not holds():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True
+
+
+def meanwhile(work: Callable[..., Value], *arguments: Any) -> Callable[[], Value]:
+    """Starts work in a thread. What it returns waits for the result. `concurrent.futures` is slow to import."""
+    results: list[Value] = []
+    errors: list[BaseException] = []
+
+    def run() -> None:
+        try:
+            results.append(work(*arguments))
+        except BaseException as error:
+            errors.append(error)
+
+    def result() -> Value:
+        thread.join()
+        if errors:
+            raise errors[0]
+        return results[0]
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return result

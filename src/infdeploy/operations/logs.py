@@ -1,0 +1,52 @@
+"""`logs` reads the logs of replicas and gateways."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from infdeploy.operations.reports.results import LogLine, Report
+from infdeploy.operations.rollout.deployed import deployed_steps
+from infdeploy.operations.session.opening import observe, open_session
+from infdeploy.operations.session.parallel import in_parallel
+from infdeploy.planning.gateways.steps import GatewayStep
+from infdeploy.planning.steps import Step
+from infdeploy.project.fleet import Fleet
+from infdeploy.ssh.errors import HostFailure
+
+
+def logs(
+    fleet: Fleet, *, lines: int = 100, follow: bool = False, on_line: Callable[[LogLine], None] | None = None
+) -> Report:
+    """The end of each replica's log, redacted. The lines go to `on_line` if given, else into the report."""
+    if follow and on_line is None:
+        raise ValueError("following a log never returns, so it needs on_line")
+
+    def read(step: Step | GatewayStep) -> list[LogLine]:
+        kept: list[LogLine] = []
+        deliver = on_line if on_line and follow else kept.append
+
+        def on_event(event: dict[str, Any]) -> None:
+            for text in event["lines"]:
+                deliver(LogLine(step.host, step.service, step.slot if isinstance(step, Step) else None, text))
+
+        try:
+            session.channel(step.host).call("stream", on_event, name=step.name, lines=lines, follow=follow)
+        except HostFailure as failure:
+            session.findings.extend([failure.at(f"{step.host}: {step.name}")])
+        return kept
+
+    # One host that is down is no reason to hide the others' logs.
+    with open_session(replace(fleet, skip_unreachable=True), "logs") as session:
+        observe(session, lock=False)
+        gateways = [one for one in session.gateways if session.project.selects(one.host, one.service)]
+        gateways = [one for one in gateways if one.deployed and not one.deployed.release.feeds]
+        routers = ((one, one.deployed and one.deployed.release.router) for one in list(gateways))
+        gateways += [replace(one, name=router["name"]) for one, router in routers if router]
+        sources: list[Step | GatewayStep] = [*deployed_steps(session, "none"), *gateways]
+        found = [line for kept in in_parallel(read, sources) for line in kept]
+        if on_line:
+            for line in found:
+                on_line(line)
+        return Report(tuple(session.findings), session.project.source, lines=None if on_line else tuple(found))

@@ -1,0 +1,37 @@
+"""`plan` says what `up` would change."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from infdeploy.findings import Findings
+from infdeploy.operations.reports.results import OnEvent, Report, ignore
+from infdeploy.operations.rollout import summary
+from infdeploy.operations.session.opening import hosts_to_observe, load, read_secrets
+from infdeploy.operations.session.session import Session
+from infdeploy.operations.staging.planning import _adoption, _plan
+from infdeploy.project.fleet import Fleet
+
+if TYPE_CHECKING:
+    pass
+
+
+def plan(
+    fleet: Fleet,
+    *,
+    prune: bool = False,
+    refresh: bool = False,
+    force: bool = False,
+    adopt: bool = False,
+    on_event: OnEvent = ignore,
+) -> Report:
+    """What `up` would change. Changes nothing, takes no lock, and works without the secrets."""
+    findings = Findings()
+    project, roles = load(fleet, findings, prune, force)
+    secrets = read_secrets(project, findings, required=False)
+    with Session(fleet, project, findings, on_event) as session:
+        if not session.observe(hosts_to_observe(project)):
+            return summary.of_plan(session, [])
+        adoption = _adoption(session) if adopt else None
+        steps = _plan(session, roles, secrets, refresh).steps
+        return summary.of_plan(session, adoption.explained(steps) if adoption else steps)

@@ -1,0 +1,38 @@
+"""The reports of `health` and `drift`."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+
+from infdeploy.operations.reports.results import Outcome
+from infdeploy.status.model import Drift, GatewayHealth, HostStatus, Placed, ReplicaHealth
+
+
+@dataclass(frozen=True)
+class _Status(Outcome):
+    hosts: tuple[HostStatus, ...] = ()
+    # Seconds since the epoch.
+    checked_at: int = field(default_factory=lambda: int(time.time()))
+
+
+@dataclass(frozen=True)
+class HealthReport(_Status):
+    """Every trouble is an error among the findings too, once for all the hosts that have it."""
+
+    replicas: tuple[ReplicaHealth, ...] = ()
+    gateways: tuple[GatewayHealth, ...] = ()
+
+
+@dataclass(frozen=True)
+class DriftReport(_Status):
+    drift: tuple[Drift, ...] = ()
+    replicas: tuple[Placed, ...] = ()
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.drift)
+
+    @property
+    def ok(self) -> bool:
+        return not self.has_errors and not self.drift

@@ -1,0 +1,96 @@
+"""A rollout's gateways: in place before any replica's turn, and tidied after the last."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from infdeploy.hostside.shared.redaction import fingerprint
+from infdeploy.operations.reports.results import Event, Result
+from infdeploy.operations.rollout.traffic import Traffic
+from infdeploy.operations.session.parallel import in_parallel
+from infdeploy.operations.session.session import Session
+from infdeploy.operations.staging.stage import supervisor_for
+from infdeploy.planning.gateways.plan import Fingerprints
+from infdeploy.planning.gateways.steps import GatewayStep
+from infdeploy.project.model import Project
+from infdeploy.project.secrets import SecretSource
+from infdeploy.ssh.errors import HostFailure
+
+
+def gateway_fingerprints(project: Project, nonce: str, secrets: Mapping[SecretSource, str]) -> Fingerprints:
+    pairs = {gateway.tls for host in project.hosts.values() for gateway in host.gateways.values()}
+    texts: dict[Any, str] = {pair: _pem(pair, secrets) for pair in pairs if set(pair) <= secrets.keys()}
+    return {source: fingerprint(nonce, text) for source, text in (*texts.items(), *secrets.items())}
+
+
+class Gateways:
+    def __init__(self, session: Session, traffic: Traffic, secrets: Mapping[SecretSource, str]) -> None:
+        self._session, self._traffic, self._secrets = session, traffic, secrets
+        self.results: dict[GatewayStep, Result] = dict.fromkeys(session.gateways, "skipped")
+
+    def stage(self) -> bool:
+        changing = (step for step in self.results if step.changes_settings)
+        return all(in_parallel(lambda step: self._attempt(step, self._stage), changing, self._session.fleet.forks))
+
+    def open(self, service: str) -> bool:
+        """One at a time, so that a service with two keeps one whatever happens."""
+        steps = [step for step in self.results if step.service == service and not step.is_late]
+        return all(self._attempt(step, self._open) for step in steps)
+
+    def tidy(self, failed: set[str], serving: Mapping[str, Sequence[tuple[str, str]]]) -> None:
+        def open_late(step: GatewayStep) -> None:
+            self._open(step)
+            self._traffic.join(step, serving.get(step.service, ()))
+
+        names = self._session.project.service_names
+        # A service that the files no longer name may be the predecessor of any that failed.
+        sound = [step for step in self.results if step.service not in failed and (step.service in names or not failed)]
+        if all(in_parallel(lambda step: self._attempt(step, self._remove), [one for one in sound if one.is_leaving])):
+            in_parallel(lambda step: self._attempt(step, open_late), [one for one in sound if one.is_late])
+        stale = [step for step in sound if step.gone and self.results[step] == "done"]
+        in_parallel(lambda step: self._attempt(step, lambda _: self._traffic.drop(step, step.gone)), stale)
+
+    def _stage(self, step: GatewayStep) -> None:
+        assert step.release
+        supervisor = supervisor_for(step.release.runtime, self._session.facts[step.host])
+        self._session.on_event(Event(step.host, step.name, "staging"))
+        self._session.call(step.host, step.name, "stage_gateway", **self._settings(step), supervisor=supervisor)
+        self._session.on_event(Event(step.host, step.name, "staged", outcome="good"))
+
+    def _open(self, step: GatewayStep) -> None:
+        session = self._session
+        if step.changes_settings:
+            run, source = {**session.run, "changes": step.reasons}, session.project.source
+            settings = {**self._settings(step), "source": source, "run": run, "force": session.project.force}
+            reply = session.call(step.host, step.name, "apply_gateway", **settings)
+            session.note_backups(step.host, step.name, reply["backups"])
+        self._traffic.connect(step)
+        if not step.is_leaving:
+            self.results[step] = "done"
+        if step.action in ("create", "update"):
+            session.on_event(Event(step.host, step.name, "ready", outcome="good"))
+
+    def _remove(self, step: GatewayStep) -> None:
+        self._session.call(step.host, step.name, "remove_gateway", name=step.name, run=self._session.run)
+        self.results[step] = "done"
+        self._session.on_event(Event(step.host, step.name, "removed", outcome="good"))
+
+    def _settings(self, step: GatewayStep) -> dict[str, Any]:
+        assert step.spec and step.release
+        keys = [self._secrets[source] for source in step.spec.api_keys]
+        return {"release": vars(step.release), "keys": keys, "pem": _pem(step.spec.tls, self._secrets) or None}
+
+    def _attempt(self, step: GatewayStep, work: Callable[[GatewayStep], None]) -> bool:
+        try:
+            work(step)
+        except HostFailure as failure:
+            self.results[step] = "failed"
+            self._session.findings.extend([failure.at(f"{step.host}: {step.name}")])
+            self._session.on_event(Event(step.host, step.name, "failed", failure.message, "bad"))
+            return False
+        return True
+
+
+def _pem(sources: Sequence[SecretSource], secrets: Mapping[SecretSource, str]) -> str:
+    return "".join(f"{secrets[source]}\n" for source in sources)

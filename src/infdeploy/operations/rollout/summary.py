@@ -1,0 +1,152 @@
+"""Turns steps, and what came of them, into a report."""
+
+from __future__ import annotations
+
+import ipaddress
+import json
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from infdeploy.hostside.probing.server import ROUTES, request_body
+from infdeploy.hostside.shared.addresses import authority
+from infdeploy.hostside.shared.layout import Layout
+from infdeploy.operations.reports.results import Gateway, Replica, Report, Result
+from infdeploy.operations.rollout.rollout import Rollout, Turn
+from infdeploy.operations.session.session import Session
+from infdeploy.planning import changes
+from infdeploy.planning.batches import schedules
+from infdeploy.planning.gateways.steps import GatewayStep
+from infdeploy.planning.groups import folded
+from infdeploy.planning.steps import Step
+from infdeploy.project.model import Service
+
+_PROMPT, _MAX_TOKENS = "What is the capital of France?", 64
+
+
+def of_plan(session: Session, steps: Sequence[Step]) -> Report:
+    numbers: dict[tuple[str, str], int] = {}
+    for service, planned in schedules(session.project, session.facts, steps).items():
+        followers = [step for step in folded([one for one in steps if one.service == service]) if step.waits]
+        for at, batch in enumerate([*planned.batches, followers], 1):
+            numbers |= {(one.host, one.name): at for step in batch for one in step.everyone}
+    replicas = tuple(
+        replace(
+            _replica(step), diff=changes.diff(step.old_release, step.release), batch=numbers.get((step.host, step.name))
+        )
+        for step in steps
+    )
+    for step in steps:
+        if step.action == "none" and step.name in session.facts[step.host].gateways.withdrawn:
+            message = f"{step.host}: {step.name} has not had its after_ready hook"
+            session.findings.warn("hook-owed", message, "`infdeploy up` runs it")
+    gateways = tuple(
+        replace(
+            _gateway(step), diff=changes.diff_gateway(step.deployed.release if step.deployed else None, step.release)
+        )
+        if step.release
+        else _gateway(step)
+        for step in session.gateways
+    )
+    return Report(tuple(session.findings), session.project.source, replicas, gateways=gateways or None)
+
+
+def of_rollout(session: Session, rollout: Rollout) -> Report:
+    turns, results = rollout.turns.values(), rollout.gateways.results
+    started: list[Step | GatewayStep] = [turn.step for turn in turns if turn.result == "done"]
+    started += [step for step, result in results.items() if result == "done"]
+    supervised = {step.host for step in started if step.release and step.release.runtime == "supervisor"}
+    models = {turn.step.service: turn.model for turn in turns if turn.model}
+    # Only a step knows the task that was worked out from the model.
+    specs = {turn.step.service: turn.step.spec for turn in turns if turn.step.spec}
+    gateways = [
+        _gateway_outcome(session, step, result, models.get(step.service), specs.get(step.service))
+        for step, result in results.items()
+    ]
+    fronts = {gateway.service: gateway for gateway in reversed(gateways) if gateway.endpoint}
+    return Report(
+        findings=tuple(session.findings),
+        source=session.project.source,
+        replicas=tuple(_outcome(session, turn, fronts.get(turn.step.service)) for turn in turns),
+        gateways=tuple(gateways) or None,
+        run=session.run["run"],
+        boot_commands={
+            host: shlex.quote(Layout(session.facts[host].root).supervisor_boot_script) for host in sorted(supervised)
+        },
+    )
+
+
+def _replica(step: Step) -> Replica:
+    release = step.release or step.old_release
+    port, gpus, release_id = (release.port, tuple(release.gpus), release.id) if release else (None, (), None)
+    replica = Replica(step.service, step.host, step.slot, step.name, step.action, port, gpus, release_id, step.reasons)
+    if not release or not release.group:
+        return replica
+    return replace(replica, rank=release.group["rank"], nodes=release.nodes, port=None if release.is_follower else port)
+
+
+def _outcome(session: Session, turn: Turn, front: Gateway | None) -> Replica:
+    step, speed = turn.step, tuple(turn.speed) if turn.speed else None
+    replica = replace(_replica(step), result=turn.result, answers=tuple(turn.answers), speed=speed)
+    if turn.result != "done" or not step.spec or not step.release or step.release.is_follower:
+        return replica
+    if front:
+        return replace(replica, endpoint=front.endpoint, curl=front.curl)
+    scheme = "https" if step.spec.probe.tls else "http"
+    endpoint, ssh = _reach(session, step.host, scheme, step.release.bind, step.release.port)
+    return replace(replica, endpoint=endpoint, curl=_curl(endpoint, step.spec, turn.model or step.spec.model, ssh))
+
+
+def _gateway(step: GatewayStep) -> Gateway:
+    release = step.release or (step.deployed and step.deployed.release)
+    assert release
+    reasons = (*step.reasons, *step.repairs) if step.deployed else ()
+    return Gateway(step.service, step.host, step.name, step.action, release.port, reasons)
+
+
+def _gateway_outcome(
+    session: Session, step: GatewayStep, result: Result, model: str | None, spec: Service | None
+) -> Gateway:
+    gateway, release = replace(_gateway(step), result=result), step.release or (step.deployed and step.deployed.release)
+    specs = (host.services[step.service] for host in session.project.hosts.values() if step.service in host.services)
+    service = spec or next(specs, None)
+    if result != "done" or step.is_leaving or not release or not service:
+        return gateway
+    endpoint, ssh = _reach(session, step.host, "https" if release.tls else "http", release.bind, release.port)
+    outside = replace(service, probe=replace(service.probe, health_endpoint="/health"))
+    return replace(gateway, endpoint=endpoint, curl=_curl(endpoint, outside, model or service.model, ssh))
+
+
+def _reach(session: Session, host: str, scheme: str, listen: str, port: int) -> tuple[str, list[str]]:
+    """The URL, and the ssh command that it takes to get there."""
+    bind, target = ipaddress.ip_address(listen), session.targets.get(host)
+    address = session.address_of(host) if bind.is_unspecified else str(bind)
+    is_behind_ssh = target and (bind.is_loopback or target.jump or target.proxy_command)
+    ssh = ["ssh", *target.ssh_arguments] if target and is_behind_ssh else []
+    return f"{scheme}://{authority(address, port)}", ssh
+
+
+def _curl(endpoint: str, service: Service, model: str, ssh: list[str]) -> str:
+    task = service.probe.pairing["probe"]["task"] if service.probe.pairing else service.probe.task
+    route = service.probe.prefix + ROUTES[task] if task in ROUTES else service.probe.health_endpoint
+    words = ["curl", "-sS", endpoint + route]
+    if service.probe.tls:
+        # The certificate is for the name that clients use, and this is the address that the server binds.
+        words.append("--insecure")
+    if service.api_keys:
+        words += ["-H", "@-"]
+    if task == "transcription":
+        words += ["--form-string", f"model={model}", "-F", "file=@speech.wav"]
+    elif task in ROUTES:
+        body = json.dumps(request_body(task, model, _PROMPT, _MAX_TOKENS))
+        words += ["-H", "Content-Type: application/json", "-d", body]
+    line = shlex.join(words)
+    if ssh:
+        # Double quotes read better here, but leave `!` to an interactive shell.
+        quoted = shlex.quote(line) if "!" in line else '"' + re.sub(r'(["\\$`])', r"\\\1", line) + '"'
+        line = f"{shlex.join(ssh)} {quoted}"
+    if service.api_keys:
+        # Through standard input, so that the key is in no argument list.
+        line = f"printf 'Authorization: Bearer %s' {service.api_keys[0].shell_expression()} | {line}"
+    return line

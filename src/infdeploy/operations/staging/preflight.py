@@ -1,0 +1,169 @@
+"""The checks that need a registry, a hub or a second look at a host. They change nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from infdeploy.hostside.downloads.client import UNREACHABLE
+from infdeploy.operations.session.parallel import in_parallel
+from infdeploy.operations.session.session import Session
+from infdeploy.operations.staging.peer_checks import check_peers
+from infdeploy.operations.staging.upstream import Upstream, is_described
+from infdeploy.planning.checks.images import check_image
+from infdeploy.planning.pins import LOCAL, Pins, repositories
+from infdeploy.planning.release import Release
+from infdeploy.planning.steps import Step
+from infdeploy.project.model import Service
+from infdeploy.sizing import SIZED_ENGINES
+from infdeploy.sizing.cards import Card
+from infdeploy.ssh.errors import HostFailure
+
+# A layer is on the disk twice for a while: as it came, and unpacked.
+_ROOM_FOR_A_LAYER = 2
+
+
+@dataclass
+class Supplies:
+    """What one service has to have on one host."""
+
+    step: Step
+    service: Service
+    release: Release
+    models: list[dict[str, Any]] = field(default_factory=list)
+    # The registry's description of an image that the host lacks, and those of its layers that it lacks.
+    image: dict[str, Any] | None = None
+    layers: list[dict[str, Any]] = field(default_factory=list)
+    # For each disk, and each thing to be put on it, its bytes.
+    disk_needs: list[tuple[dict[str, Any], dict[str, int]]] = field(default_factory=list)
+    # Of the model itself, as `hostside.model_files` gives it.
+    description: dict[str, Any] | None = None
+
+    @property
+    def pins(self) -> Pins:
+        return Pins.from_json(self.release.pins)
+
+
+def survey(session: Session, upstream: Upstream, steps: Sequence[Step]) -> list[Supplies]:
+    # A service's replicas on one host all need the same things.
+    changing = {
+        (step.host, step.service): Supplies(step, step.spec, step.release)
+        for step in steps
+        if step.action in ("create", "update") and step.spec and step.release and not step.release.is_claim
+    }
+    in_parallel(lambda supplies: _survey(session, upstream, supplies), changing.values(), session.fleet.forks)
+    _check_disks(session, changing.values())
+    check_peers(session, steps)
+    return list(changing.values())
+
+
+def _survey(session: Session, upstream: Upstream, supplies: Supplies) -> None:
+    step, service = supplies.step, supplies.service
+    for check in (_survey_image, _survey_models):
+        try:
+            check(session, upstream, supplies)
+        except HostFailure as failure:
+            finding = failure.at(f"{step.host}: {service.name}")
+            is_sure = upstream.knows_secrets_of(service)
+            session.findings.extend([finding if is_sure else replace(finding, severity="warning")])
+
+
+def _survey_image(session: Session, upstream: Upstream, supplies: Supplies) -> None:
+    host, service = supplies.step.host, supplies.service
+    facts, pin = session.facts[host], supplies.pins.images.get(service.image or "")
+    if not service.image or facts.docker.problem:
+        return
+    names = [supplies.release.image, *([pin.removeprefix(LOCAL)] if pin and pin.startswith(LOCAL) else [])]
+    seen = session.call(host, service.name, "survey_image", names=names)
+    if not seen["present"] and pin and not pin.startswith(LOCAL):
+        try:
+            supplies.image = upstream.image(host, service, pin)
+        except HostFailure as failure:
+            # Docker may have ways to the registry that we have not, such as a mirror.
+            if failure.code != UNREACHABLE:
+                raise
+    if described := seen["present"] or supplies.image:
+        check_image(host, facts, service, supplies.release.gpus, described, session.findings)
+    layers = (supplies.image or {}).get("layers", [])
+    supplies.layers = layers[max((_common_start(layers, chain) for chain in seen["layer_chains"]), default=0) :]
+    supplies.disk_needs.append(
+        (seen["disk"], {one["digest"]: _ROOM_FOR_A_LAYER * one["size"] for one in supplies.layers})
+    )
+
+
+def _common_start(layers: Sequence[dict[str, Any]], chain: Sequence[str]) -> int:
+    shared = [layer["diff"] == diff for layer, diff in zip(layers, chain, strict=False)]
+    return [*shared, False].index(False)
+
+
+def _survey_models(session: Session, upstream: Upstream, supplies: Supplies) -> None:
+    step, service, release = supplies.step, supplies.service, supplies.release
+    facts, named = session.facts[step.host], repositories(service)
+    supplies.models = [
+        upstream.model(step.host, service, one, supplies.pins.models.get(one.reference)) for one in named
+    ]
+    for refusal in filter(None, [model.pop("refusal", None) for model in supplies.models]):
+        # The weights are here. A bad token is still no reason to stop a server that works, nor to leave one down.
+        is_fatal = refusal["code"] == "gated-model" and step.was_serving and upstream.knows_secrets_of(service)
+        finding = HostFailure(**refusal).at(service.name)
+        session.findings.extend([finding if is_fatal else replace(finding, severity="warning")])
+    paths = [*filter(None, [release.model_path]), *release.host_volumes]
+    paths += map(facts.expand, service.template.requirements.paths if not service.volumes else ())
+    is_sized = bool(release.gpus) and service.engine.name in SIZED_ENGINES
+    if not named and not paths and not is_sized:
+        return
+    question = {"cache": release.model_cache, "models": supplies.models, "paths": paths}
+    described_path = release.model_path if is_described(service) else None
+    seen = session.call(step.host, service.name, "survey_models", **question, sized=described_path)
+    described = (model["description"] for model in supplies.models if model["is_sized"])
+    supplies.description = next(described, seen["description"])
+    supplies.disk_needs.append((seen["disk"], seen["missing"]))
+    for path in seen["absent_paths"]:
+        message = f"{step.host} has no {path}, which {service.name} needs"
+        session.findings.error("no-such-path", message, "put it there, or correct the path", service.origin_of("model"))
+    # A first start may as well try for itself. A server that works is not stopped on that chance.
+    proven = {reference.partition("@")[0] for reference in step.deployed.pins.models} if step.deployed else set()
+    needs_the_hub = step.was_serving and service.engine.command and not service.other_hub_setting
+    for repo in set(seen["uncached"]) - proven if needs_the_hub else ():
+        message = f"{step.host} does not have {repo}, and no hub can be reached for it"
+        session.findings.error("model-unavailable", message, "restore the route, or set HF_ENDPOINT in `env`")
+    if is_sized and not seen["absent_paths"]:
+        _check_fit(session, supplies, supplies.description)
+
+
+def _check_fit(session: Session, supplies: Supplies, description: dict[str, Any] | None) -> None:
+    from infdeploy.sizing.verdict import check_fit
+
+    service, facts = supplies.service, session.facts[supplies.step.host]
+    # The weights are spread evenly, so the smallest card decides.
+    gpus = [gpu for gpu in facts.gpus or () if gpu.index in supplies.release.gpus]
+    if not gpus:
+        return
+    gpu = min(gpus, key=lambda gpu: gpu.memory_mib or 0)
+    is_unified = gpu.memory_mib is None
+    card = Card(gpu.name, int(gpu.memory_mib or facts.machine.ram_mib or 0), gpu.compute_capability, is_unified)
+    engine, command = service.engine.name, service.command
+    count = len(gpus) * max(len(supplies.release.nodes), 1)
+    fit = check_fit(
+        engine, command.words, description, card, count, engine_version=command.engine_version, env=service.server_env
+    )
+    # With no host in the message, hosts that are alike give one finding.
+    session.findings.extend(
+        replace(finding, message=f"{service.name}: {finding.message}", origin=service.origin_of("template"))
+        for finding in fit.findings
+    )
+
+
+def _check_disks(session: Session, all_supplies: Iterable[Supplies]) -> None:
+    disks: dict[tuple[str, int], tuple[dict[str, Any], dict[str, int]]] = {}
+    for supplies in all_supplies:
+        for disk, needs in supplies.disk_needs:
+            disks.setdefault((supplies.step.host, disk["device"]), (disk, {}))[1].update(needs)
+    for (host, _), (disk, needs) in disks.items():
+        if (total := sum(needs.values())) > disk["free"]:
+            message = f"{host} needs {total / 1e9:.2f} GB for images and weights"
+            message += f", and {disk['path']} has {disk['free'] / 1e9:.2f}"
+            session.findings.error(
+                "disk-full", message, "run `infdeploy gc`, or set infdeploy_model_cache to a larger disk"
+            )

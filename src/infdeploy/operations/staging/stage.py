@@ -1,0 +1,94 @@
+"""Gets every host ready while the old releases still serve."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from infdeploy.formats.placeholders import fill_address, fill_folders
+from infdeploy.operations.reports.results import Event
+from infdeploy.operations.session.parallel import in_parallel
+from infdeploy.operations.session.session import Session
+from infdeploy.operations.staging.preflight import Supplies
+from infdeploy.operations.staging.transfer import Supplier
+from infdeploy.operations.staging.upstream import Upstream
+from infdeploy.planning.facts.host import HostFacts
+from infdeploy.planning.steps import Step
+from infdeploy.project.bundles import Bundle
+from infdeploy.project.secrets import SecretSource
+from infdeploy.ssh.errors import HostFailure
+
+_SUPERVISOR_MAIN = b"from supervisor.supervisord import main\n\nmain()\n"
+
+
+def stage(
+    session: Session, upstream: Upstream, needed: Sequence[Supplies], secrets: Mapping[SecretSource, str]
+) -> bool:
+    return all(in_parallel(lambda supplies: _stage(session, upstream, supplies, secrets), needed, session.fleet.forks))
+
+
+def _stage(session: Session, upstream: Upstream, supplies: Supplies, secrets: Mapping[SecretSource, str]) -> bool:
+    step, spec, release = supplies.step, supplies.service, supplies.release.to_json()
+    facts = session.facts[step.host]
+    session.on_event(Event(step.host, step.service, "staging"))
+    try:
+        if release["pins"]:
+            session.call(step.host, step.service, "prepare", release=release)
+            Supplier(session, upstream, supplies).supply()
+        staged = session.call(
+            step.host,
+            step.service,
+            "stage",
+            release=release,
+            secrets={name: secrets[source] for name, source in spec.secrets.items()},
+            registry_auth=upstream.registry_login(spec),
+            bundle=spec.bundle.archive if spec.bundle and spec.bundle.digest not in facts.bundles else None,
+            supervisor=supervisor_for(spec.runtime, facts),
+            flags=_flags_to_check(step),
+        )
+    except HostFailure as failure:
+        session.findings.extend([failure.at(f"{step.host}: {step.service}")])
+        session.on_event(Event(step.host, step.service, "failed", failure.message, "bad"))
+        return False
+    if staged["flags_unchecked"]:
+        message = f"{step.host}: {step.service}: the flags are unchecked, as {staged['flags_unchecked']}"
+        session.findings.warn("flags-unchecked", message, "a flag that it refuses will show when it starts")
+    session.on_event(Event(step.host, step.service, "staged", outcome="good"))
+    return True
+
+
+def _flags_to_check(step: Step) -> dict[str, Any] | None:
+    assert step.spec and step.release
+    check, new, old = step.spec.command.flag_check, step.release, step.old_release
+    # An engine that is serving with this very command has given its answer.
+    is_proven = old and step.was_serving and old.id == new.id
+    if check is None or is_proven:
+        return None
+    # Nothing is opened, so the folders need not be the real ones.
+    arguments = [
+        fill_folders(fill_address(word, new.bind, new.port), new.home, ".", new.home) for word in check.arguments
+    ]
+    return {"arguments": arguments, "flags": check.flags, "has_volumes": bool(step.spec.volumes)}
+
+
+def supervisor_for(runtime: str, facts: HostFacts) -> dict[str, Any] | None:
+    """None if the host needs none, or has ours."""
+    return _supervisor() if runtime == "supervisor" and _supervisor()["version"] != facts.supervisor_version else None
+
+
+@functools.cache
+def _supervisor() -> dict[str, Any]:
+    """supervisord is plain Python, so our own copy travels to hosts and they need no package index for it."""
+    spec = importlib.util.find_spec("supervisor")
+    assert spec and spec.origin
+    package = Path(spec.origin).parent
+    paths = [path for path in package.rglob("*.py") if "tests" not in path.relative_to(package).parts]
+    entries = {
+        path.relative_to(package.parent).as_posix(): (path.read_bytes(), False)
+        for path in (*paths, package / "version.txt")
+    }
+    archive = Bundle({**entries, "__main__.py": (_SUPERVISOR_MAIN, False)}).archive
+    return {"version": (package / "version.txt").read_text().strip(), "archive": archive}

@@ -1,0 +1,189 @@
+"""One pass over the fleet's health."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from infdeploy.engines.roles import Engines
+from infdeploy.findings import NOWHERE, Finding, Findings
+from infdeploy.host_names import fold
+from infdeploy.operations.reports.status import HealthReport
+from infdeploy.operations.session.opening import hosts_to_observe
+from infdeploy.operations.session.parallel import in_parallel
+from infdeploy.operations.session.session import Session
+from infdeploy.planning.facts.gateway import DeployedGateway
+from infdeploy.planning.facts.host import assume
+from infdeploy.planning.gateways.members import member_name
+from infdeploy.planning.placement.fleet import place
+from infdeploy.planning.placement.gpus import HostPlacement
+from infdeploy.planning.rendering.gateway import gateway_name
+from infdeploy.project.model import Host
+from infdeploy.ssh.errors import HostFailure
+from infdeploy.status.groups import with_restarted_ranks, with_their_ranks
+from infdeploy.status.hosts import judge_host, list_gpus
+from infdeploy.status.model import GatewayHealth, HostStatus, ReplicaHealth, Trouble
+from infdeploy.status.replicas import judge_replica, too_slow
+
+_METRICS = ("running", "waiting", "kv_use", "progress")
+_MISSING = Trouble("missing", "it is not deployed", "run `infdeploy up`")
+_HOSTS_NAMED = 6
+
+
+class Checkup:
+    def __init__(self, session: Session, timeout: float | None) -> None:
+        self._session, self._timeout = session, timeout
+        self._fronts = [host for host in session.project.hosts.values() if host.gateways]
+        engines = Engines(session.project.folders)
+        roles = list(filter(None, (engines.get(name, NOWHERE, Findings()) for name in engines.names())))
+        # Every role's, as a custom template often runs a known engine.
+        self._metrics = {kind: [name for role in roles for name in role.metrics.get(kind, ())] for kind in _METRICS}
+
+    def run(self) -> HealthReport:
+        session = self._session
+        session.inspect(hosts_to_observe(session.project), "examine", self._asked)
+        chosen = [host for host in session.project.hosts.values() if session.project.concerns(host) and not host.absent]
+        hosts = {host.name: self._host(host) for host in chosen}
+        replicas = self._with_slowness(list(self._replicas(hosts)), hosts)
+        replicas = with_their_ranks(with_restarted_ranks(replicas, session.facts, session.extras), session.facts)
+        places = [(host, name) for host in chosen for name in self._selected(host, host.gateways)]
+        gateways = in_parallel(lambda place: self._gateway(*place, replicas), places, session.fleet.forks)
+        findings = (*session.findings, *_as_findings([*hosts.values(), *replicas, *gateways]))
+        return HealthReport(
+            findings, session.project.source, tuple(hosts.values()), replicas=tuple(replicas), gateways=tuple(gateways)
+        )
+
+    def _asked(self, host: Host) -> dict[str, Any]:
+        services = self._selected(host, host.services)
+        return {"services": services, "namespace": host.namespace, "timeout": self._timeout, "metrics": self._metrics}
+
+    def _selected(self, host: Host, services: Iterable[str]) -> list[str]:
+        is_active = not host.absent and not host.in_maintenance
+        return [name for name in services if is_active and self._session.project.selects(host.name, name)]
+
+    def _host(self, host: Host) -> HostStatus:
+        facts = self._session.facts.get(host.name)
+        if host.in_maintenance:
+            return HostStatus(host.name, "maintenance", gpus=list_gpus(host, None))
+        if facts is None:
+            return HostStatus(host.name, "unreachable", self._unreachable(host.name), gpus=list_gpus(host, None))
+        return judge_host(host, facts, self._session.extras[host.name])
+
+    def _unreachable(self, host: str) -> tuple[Trouble]:
+        failure = self._session.failures[host]
+        return (Trouble(failure.code, failure.message, failure.fix, failure.log),)
+
+    def _replicas(self, hosts: dict[str, HostStatus]) -> Iterator[ReplicaHealth]:
+        session, project = self._session, self._session.project
+        placements = place(project, session.facts, session.findings)
+        if hosts.keys() - placements.keys():
+            # What a host that cannot be asked would have, had it been deployed afresh.
+            assumed = {name: assume(host)[0] for name, host in project.hosts.items()}
+            placements = {**place(project, assumed, Findings()), **placements}
+        for service in project.service_names:
+            for name, status in hosts.items():
+                if service in self._selected(project.hosts[name], project.hosts[name].services):
+                    yield from sorted(self._on_host(service, placements[name], status), key=lambda one: one.slot)
+
+    def _on_host(self, service: str, placement: HostPlacement, status: HostStatus) -> Iterator[ReplicaHealth]:
+        host, facts = placement.host, placement.facts
+        found = self._session.extras.get(host.name, {}).get("replicas", {})
+        deployed = {one.name: one for one in facts.replicas if one.service == service and one.name in found}
+        for name, one in deployed.items():
+            if one.release and name not in placement.paused:
+                routed = None if one.release.is_follower else self._is_routed(service, member_name(host.name, one.slot))
+                yield judge_replica(one, host.services[service], status, facts, found[name], routed)
+        for seat in placement.seats.values():
+            if seat.service.name == service and seat.name not in deployed:
+                absent = ReplicaHealth(service, host.name, seat.slot, seat.name, "down", (_MISSING,), gpus=seat.gpus)
+                is_reached = status.state != "unreachable"
+                yield absent if is_reached else replace(absent, state="unreachable", troubles=status.troubles)
+
+    def _is_routed(self, service: str, member: str) -> bool | None:
+        fronts = (self._deployed_gateway(host, service) for host in self._fronts if host.name in self._session.facts)
+        running = [one for one in fronts if one and one.running]
+        return all(member in one.routed for one in running) if running else None
+
+    def _deployed_gateway(self, host: Host, service: str) -> DeployedGateway | None:
+        name, deployed = gateway_name(service, host.namespace), self._session.facts[host.name].gateways.deployed
+        return next((one for one in deployed if one.release.name == name and service in host.gateways), None)
+
+    def _with_slowness(self, replicas: list[ReplicaHealth], hosts: dict[str, HostStatus]) -> list[ReplicaHealth]:
+        """A replica that has other requests is slower by right. One that looks slow gets further tries."""
+        session = self._session
+        measured = (one for one in replicas if one.tok_s)
+        idle = [one for one in measured if session.extras[one.host]["replicas"][one.name]["is_idle"]]
+        suspects: dict[str, list[str]] = {}
+        for one, _ in too_slow(idle, hosts):
+            suspects.setdefault(one.host, []).append(one.name)
+
+        def measure(host: str) -> dict[tuple[str, str], float | None]:
+            speeds = dict.fromkeys(suspects[host])
+            with contextlib.suppress(HostFailure):
+                asked = self._asked(session.project.hosts[host])
+                speeds = session.call(host, "", "measure_again", names=suspects[host], asked=asked)
+            return {(host, name): speed for name, speed in speeds.items()}
+
+        again = {key: speed for found in in_parallel(measure, suspects) for key, speed in found.items()}
+        judged = {
+            (one.host, one.name): replace(one, tok_s=round(max(one.tok_s or 0, speed), 1))
+            for one in idle
+            if (speed := again.get((one.host, one.name), one.tok_s))
+        }
+        for one, trouble in list(too_slow(list(judged.values()), hosts)):
+            if (one.host, one.name) in again:
+                judged[one.host, one.name] = replace(one, state="degraded", troubles=(*one.troubles, trouble))
+        return [judged.get((one.host, one.name), one) for one in replicas]
+
+    def _gateway(self, host: Host, service: str, replicas: list[ReplicaHealth]) -> GatewayHealth:
+        session, name = self._session, gateway_name(service, host.namespace)
+        health = GatewayHealth(service, host.name, name, "down", port=host.gateways[service].port)
+        if host.name not in session.facts:
+            return replace(health, state="unreachable", troubles=self._unreachable(host.name))
+        deployed = self._deployed_gateway(host, service)
+        if not deployed or not deployed.running:
+            return replace(
+                health, troubles=(Trouble("stopped", "it is stopped", _MISSING.fix) if deployed else _MISSING,)
+            )
+        health = replace(health, port=deployed.release.port, routed=len(deployed.routed), members=len(deployed.members))
+        behind = (one for facts in session.facts.values() for one in facts.replicas if one.service == service)
+        example = next((one for one in behind if one.probe and one.model), None)
+        own = [one for one in replicas if one.service == service and not one.rank]
+        # With nothing that can answer, a request would only cost a second timeout.
+        is_hopeless = len(own) >= len(deployed.members) and all(one.state in ("down", "unreachable") for one in own)
+        if not deployed.routed or is_hopeless:
+            return replace(
+                health, troubles=(Trouble("no-replica", "it has no replica that works", "see its replicas"),)
+            )
+        probe = {**(example.probe if example else {"task": "none", "request_timeout": 60})}
+        probe["request_timeout"] = self._timeout or probe["request_timeout"]
+        try:
+            tried = session.call(
+                host.name, name, "try_gateway", name=name, probe=probe, model=example and example.model
+            )
+        except HostFailure as failure:
+            tried = {"problem": failure.message}
+        if tried["problem"]:
+            trouble = Trouble("failing", f"a request through it failed: {tried['problem']}", "see its replicas and log")
+            is_explained = any(one.routed and one.state != "healthy" for one in own)
+            return replace(health, state="degraded" if is_explained else "down", troubles=(trouble,))
+        return replace(health, state="healthy", latency_ms=round(tried["latency_ms"], 1))
+
+
+def _as_findings(parts: Iterable[HostStatus | ReplicaHealth | GatewayHealth]) -> Iterator[Finding]:
+    """What a host has is said once, and not again for each replica that suffers from it."""
+    places: dict[tuple[str, str, str, str], dict[str, Trouble]] = {}
+    of_hosts: set[tuple[str, Trouble]] = set()
+    for part in parts:
+        for trouble in part.troubles:
+            if (part.host, trouble) in of_hosts:
+                continue
+            if isinstance(part, HostStatus):
+                of_hosts.add((part.host, trouble))
+            subject = "" if isinstance(part, HostStatus) else f"{part.name}: "
+            places.setdefault((subject, trouble.condition, trouble.detail, trouble.fix), {})[part.host] = trouble
+    for (subject, condition, detail, fix), found in places.items():
+        message = f"{fold(found, _HOSTS_NAMED)}: {subject}{detail}"
+        yield Finding("error", condition, message, fix, log=next(iter(found.values())).log)

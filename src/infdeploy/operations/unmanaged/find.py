@@ -1,0 +1,72 @@
+"""The servers that run on an inventory's hosts without infdeploy."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from infdeploy.findings import Findings
+from infdeploy.importing.launch import Launch
+from infdeploy.importing.readers.live import as_launch
+from infdeploy.inventory import load_inventory
+from infdeploy.operations.reports.results import OnEvent
+from infdeploy.operations.session.parallel import by_item
+from infdeploy.operations.session.session import Session
+from infdeploy.project.extra_vars import read_extra_vars
+from infdeploy.project.fleet import Fleet
+from infdeploy.project.hosts import read_host
+from infdeploy.project.loading import find_inventories
+from infdeploy.project.model import Project
+from infdeploy.project.variables import Variables
+from infdeploy.ssh.errors import HostFailure
+
+
+def running_on(fleet: Fleet, findings: Findings, on_event: OnEvent) -> list[Launch] | None:
+    """None if a host could not be reached, and the fleet's options do not allow that."""
+    with Session(fleet, _hosts_alone(fleet, findings), findings, on_event, "import") as session:
+        if not session.observe(session.project.hosts):
+            return None
+        names = [name for name in session.project.hosts if name in session.facts]
+        launches = []
+        for name, servers in by_item(lambda one: inspect(session, one), names, fleet.forks).items():
+            for seen in servers:
+                if seen["problem"]:
+                    message = f"{name}: {title_of(seen)} is left out: {seen['problem']}"
+                    findings.warn("not-carried", message, "import the file that starts it, or allow sudo")
+                else:
+                    launches.append(_for_host(session, as_launch(name, seen)))
+        return launches
+
+
+def inspect(session: Session, host: str) -> list[dict[str, Any]]:
+    try:
+        return list(session.call(host, "", "inspect_servers"))
+    except HostFailure as failure:
+        session.findings.extend([failure.at(host)])
+        return []
+
+
+def title_of(seen: dict[str, Any]) -> str:
+    return f"the {seen['kind']} {seen['name']}"
+
+
+def _for_host(session: Session, launch: Launch) -> Launch:
+    assert launch.host
+    runtime, facts = session.project.hosts[launch.host].runtime, session.facts[launch.host]
+    if launch.container:
+        return replace(launch, runtime="compose") if runtime == "supervisor" or not facts.systemd else launch
+    if runtime == "supervisor":
+        return replace(launch, user=None) if launch.user == facts.login_user else launch
+    return replace(launch, runtime="supervisor" if not facts.systemd else "systemd" if runtime == "compose" else None)
+
+
+def _hosts_alone(fleet: Fleet, findings: Findings) -> Project:
+    """A project with no services, since there may be no playbook yet."""
+    extra, inventory = read_extra_vars(fleet.extra_vars, findings), load_inventory(find_inventories(fleet), findings)
+    entries = inventory.select(fleet.limit, findings) if fleet.limit else list(inventory.hosts.values())
+    read = (read_host(one, Variables(inventory, one.name, one.variables, extra), findings) for one in entries)
+    hosts = {host.name: host for host in read if host and not host.absent}
+    if not hosts and not findings.errors_reported:
+        findings.error("no-hosts", "there is no host to look at", "add hosts to the inventory, or correct --limit")
+    findings.raise_errors()
+    return Project("", (), (), hosts, frozenset(hosts), None)

@@ -1,0 +1,115 @@
+"""A gateway's release, and what a host says of its gateways."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from infdeploy.planning.facts.deviations import Deviation
+from infdeploy.planning.stored import from_stored
+from infdeploy.project.model import Host
+
+
+@dataclass(frozen=True)
+class GatewayRelease:
+    """All that one gateway runs, except its secrets and its members."""
+
+    name: str
+    service: str
+    namespace: str | None
+    runtime: str
+    image: str | None
+    program: str
+    bind: str
+    port: int
+    tls: bool
+    checks_key: bool
+    paths: Sequence[str]
+    timeout: float
+    # HAProxy's configuration, with marks that the host fills in; and the unit, stack or program, by path.
+    config: str = ""
+    files: Mapping[str, str] = field(default_factory=dict)
+    id: str = ""
+    router: Mapping[str, Any] | None = None
+    # For a prefill service's list of members: the name of the gateway that it belongs to.
+    feeds: str | None = None
+    # The origins that browsers may call from.
+    cors: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Member:
+    """A replica as a gateway knows it. In facts, `key` is a fingerprint."""
+
+    host: str
+    slot: int
+    target: str
+    port: int
+    health: str
+    limit: int | None
+    key: str | None = field(repr=False)
+    pairing: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class DeployedGateway:
+    release: GatewayRelease
+    source: str
+    running: bool
+    intact: bool
+    keys: Sequence[str]
+    pem: str | None
+    members: Mapping[str, Member]
+    drained: frozenset[str]
+    starts_at_boot: bool = True
+    is_masked: bool = False
+    # HAProxy may run while the router behind it does not.
+    holds_port: bool = False
+    deviations: Sequence[Deviation] = ()
+    # The members that it sends requests to now.
+    routed: frozenset[str] = frozenset()
+
+    @classmethod
+    def from_json(cls, seen: Mapping[str, Any]) -> DeployedGateway:
+        return cls(
+            release=from_stored(GatewayRelease, seen["release"]),
+            **{
+                key: seen[key]
+                for key in ("source", "running", "intact", "keys", "pem", "starts_at_boot", "is_masked", "holds_port")
+            },
+            deviations=[Deviation(**one) for one in seen["deviations"]],
+            routed=frozenset(seen["routed"]),
+            members={name: from_stored(Member, member) for name, member in seen["members"].items()},
+            drained=frozenset(name for name, member in seen["members"].items() if member["out"]),
+        )
+
+
+@dataclass(frozen=True)
+class GatewayFacts:
+    deployed: tuple[DeployedGateway, ...] = ()
+    # None offline, where every program is taken to be installed.
+    programs: Mapping[str, str | None] | None = None
+    # The version of the host's own HAProxy, if that is too old.
+    old_haproxy: str | None = None
+    # Where gateways reach this host, and that as an address which it can listen on.
+    address: str | None = None
+    own_address: str | None = None
+    # Replicas whose `after_ready` hook is still owed.
+    withdrawn: Sequence[str] = ()
+    # Who holds the ports that gateways are to have: address, port and holder.
+    listeners: Sequence[tuple[str, int, str]] = ()
+
+    @classmethod
+    def from_json(cls, seen: Mapping[str, Any]) -> GatewayFacts:
+        return cls(**{**seen, "deployed": tuple(map(DeployedGateway.from_json, seen["deployed"]))})
+
+
+def gateway_needs(host: Host, address: str) -> dict[str, Any]:
+    gateways = host.gateways.values()
+    return {
+        "ports": [gateway.port for gateway in gateways],
+        "programs": [name for gateway in gateways for name in gateway.programs],
+        "address": address,
+        "binds_address": any(service.binds_own_address for service in host.services.values()),
+    }

@@ -1,0 +1,270 @@
+"""What is known of a host: observed, or assumed from the inventory."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from infdeploy.hostside.shared.layout import expand_home
+from infdeploy.planning.facts.deviations import Deviation
+from infdeploy.planning.facts.gateway import GatewayFacts
+from infdeploy.planning.facts.network import Network
+from infdeploy.planning.pins import Pins, repositories
+from infdeploy.planning.release import Release
+from infdeploy.project.model import Host, Project, Service
+from infdeploy.sizing.cards import name_words
+
+# A program's name, with the PATH to look on, or None for the host's own.
+ProgramQuery = tuple[str, str | None]
+DOCKER: ProgramQuery = ("docker", None)
+NVIDIA_MODPROBE: ProgramQuery = ("nvidia-modprobe", None)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    name: str | None = None
+    memory_mib: float | None = None
+    free_mib: float | None = None
+    compute_capability: float | None = None
+    mig: bool = False
+    nvlinks: Sequence[int] = ()
+    users: Sequence[str] = ()
+    # Those of its users that are known to be no replica's.
+    strangers: Sequence[str] = ()
+    is_assumed: bool = False
+
+    def is_a(self, gpu_type: str) -> bool:
+        """`rtx6000-pro` is an "NVIDIA RTX PRO 6000 Blackwell"; `h200` is no GH200."""
+        return self.name is None or name_words(gpu_type) <= name_words(self.name)
+
+
+@dataclass(frozen=True)
+class Machine:
+    architecture: str | None = None
+    cores: int | None = None
+    ram_mib: int | None = None
+    # Where the weights go.
+    free_disk_bytes: int | None = None
+    enforces_selinux: bool = False
+
+
+@dataclass(frozen=True)
+class Docker:
+    problem: str | None = None
+    # "podman", "rootless" or "snap", where it is not the usual engine.
+    variant: str | None = None
+    gpu_access: str | None = "hook"
+    systemd_cgroups: bool = False
+    unlimited_memlock: bool = True
+    # Those of the services' images that it has, each with its `id` and whether it `is_pulled`.
+    images: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Listener:
+    address: str
+    port: int
+    holder: str
+
+
+@dataclass(frozen=True)
+class Deployed:
+    """A replica that a host has. It has no release if its first start failed."""
+
+    name: str
+    service: str
+    namespace: str | None
+    slot: int
+    source: str
+    release: Release | None = None
+    unfinished: bool = False
+    running: bool = False
+    answering: bool = False
+    # Changes whenever it is started again.
+    incarnation: str = ""
+    starts_at_boot: bool = True
+    is_masked: bool = False
+    deviations: Sequence[Deviation] = ()
+    # The driver that it last proved itself on.
+    driver: str | None = None
+    secret_fingerprints: Mapping[str, str] = field(default_factory=dict)
+    probe: Mapping[str, Any] = field(default_factory=dict)
+    model: str | None = None
+    # When its release first ran. A restart does not make its pins the newest.
+    since: float = 0
+    lost_models: Sequence[str] = ()
+
+    @property
+    def pins(self) -> Pins:
+        return Pins.from_json(self.release.pins if self.release else None)
+
+    def has_other_driver(self, facts: HostFacts) -> bool:
+        return bool(self.driver and facts.driver_version and self.driver != facts.driver_version)
+
+    def is_ours(self, host: Host, project: Project) -> bool:
+        """True if this run answers for it: the files put its service here, or once did and may take it away."""
+        if self.namespace != host.namespace:
+            return False
+        may_take_away = project.prune or host.absent or self.service in project.service_names
+        return self.service in host.services or (self.source == project.source and may_take_away)
+
+    @classmethod
+    def from_json(cls, seen: Mapping[str, Any]) -> Deployed:
+        state = seen["state"]
+        return cls(
+            **{key: state[key] for key in ("name", "service", "namespace", "slot", "source")},
+            **{
+                key: seen[key]
+                for key in (
+                    "running",
+                    "answering",
+                    "starts_at_boot",
+                    "is_masked",
+                    "incarnation",
+                    "probe",
+                    "lost_models",
+                )
+                if key in seen
+            },
+            release=seen["release"] and Release.from_json(seen["release"]),
+            deviations=[Deviation(**one) for one in seen.get("deviations", ())],
+            driver=seen.get("launch", {}).get("driver"),
+            unfinished=state["pending"] is not None,
+            secret_fingerprints=seen.get("secrets", {}),
+            model=state.get("model"),
+            since=next((entry["first_at"] for entry in state["releases"] if entry["id"] == state["current"]), 0),
+        )
+
+
+@dataclass(frozen=True)
+class HostFacts:
+    root: str
+    login_user: str
+    login_home: str
+    privileged: bool
+    systemd: bool = True
+    supervisor_version: str | None = None
+    # None: nothing is known, so there are as many as are asked for.
+    gpus: tuple[Gpu, ...] | None = None
+    gpu_problem: str | None = None
+    driver_version: str | None = None
+    cuda_version: str | None = None
+    machine: Machine = field(default_factory=Machine)
+    docker: Docker = field(default_factory=Docker)
+    programs: Mapping[ProgramQuery, str | None] = field(default_factory=dict)
+    accounts: Mapping[str, Sequence[int] | None] = field(default_factory=dict)
+    # By service, for those whose files do not tell.
+    engine_versions: Mapping[str, str | None] = field(default_factory=dict)
+    bundles: Sequence[str] = ()
+    listeners: tuple[Listener, ...] = ()
+    # Those of the ports for engines' own processes that anything listens on.
+    busy_internal_ports: Sequence[int] = ()
+    replicas: tuple[Deployed, ...] = ()
+    # For each service. They are chosen once the whole fleet has been seen.
+    pins: Mapping[str, Pins] = field(default_factory=dict)
+    gateways: GatewayFacts = field(default_factory=GatewayFacts)
+    network: Network = field(default_factory=Network)
+
+    def expand(self, path: str) -> str:
+        return expand_home(path, self.login_home)
+
+    @classmethod
+    def from_json(cls, seen: Mapping[str, Any]) -> HostFacts:
+        return cls(
+            root=seen["root"],
+            login_user=seen["login"][0],
+            login_home=seen["login"][1],
+            privileged=seen["privileged"],
+            systemd=seen["systemd"],
+            supervisor_version=seen["supervisor"],
+            gpus=tuple(Gpu(**gpu) for gpu in seen["gpus"]["gpus"]),
+            gpu_problem=seen["gpus"]["problem"],
+            driver_version=seen["gpus"].get("driver_version"),
+            cuda_version=seen["gpus"].get("cuda_version"),
+            machine=Machine(**seen["machine"]),
+            docker=Docker(**seen["docker"] or {}),
+            programs={(name, path): found for name, path, found in seen["programs"]},
+            accounts=seen["accounts"],
+            engine_versions=seen["engine_versions"],
+            bundles=seen["bundles"],
+            listeners=tuple(Listener(**listener) for listener in seen["listeners"]),
+            busy_internal_ports=seen["busy_internal_ports"],
+            replicas=tuple(map(Deployed.from_json, seen["replicas"])),
+            gateways=GatewayFacts.from_json(seen["gateways"]),
+            network=Network(**seen.get("network") or {}),
+        )
+
+
+def program_query(service: Service) -> ProgramQuery | None:
+    """What the host has to look up to run this service."""
+    program = service.command.words[0]
+    if service.image:
+        return DOCKER
+    return None if "/" in program or service.install else (program, service.env.get("PATH"))
+
+
+def needs(host: Host) -> dict[str, Any]:
+    """What to ask the host for, besides its replicas."""
+    services = host.services.values()
+    return {
+        "gpus": host.gpus is not None or any(service.gpu_count for service in services),
+        "docker": any(service.image for service in services),
+        "programs": [NVIDIA_MODPROBE, *filter(None, map(program_query, services))],
+        "engines": {
+            service.name: (service.command.words[0], service.env.get("PATH"), service.engine.packages)
+            for service in services
+            if service.guess
+        },
+        "accounts": [service.user for service in services if service.user],
+        "bundles": [service.bundle.digest for service in services if service.bundle],
+        "images": [service.image for service in services if service.image],
+        "model_cache": host.model_cache,
+        "ports": [port for service in services for port in (service.port, service.probe.bootstrap_port) if port],
+        "network": any(service.nodes or service.probe.pairing for service in services),
+    }
+
+
+def assume(host: Host) -> tuple[HostFacts, list[str]]:
+    """Facts for planning offline, and what they take for granted."""
+    user = host.login.user or "user"
+    home = "/root" if user == "root" else f"/home/{user}"
+    wanted, declared = needs(host), host.gpus
+    programs = {query: f"/usr/bin/{query[0]}" for query in wanted["programs"] if query != NVIDIA_MODPROBE}
+    memory_mib = declared.memory_gb * 1024 if declared and declared.memory_gb else None
+    address = host.address or host.login.address
+    facts = HostFacts(
+        network=Network(address, {address: "eth0"}, is_assumed=True),
+        root=expand_home(host.state_folder or "~/.local/state/infdeploy", home),
+        login_user=user,
+        login_home=home,
+        privileged=host.needs_root or host.uses_sudo or user == "root",
+        gpus=tuple(Gpu(index, declared.type, memory_mib, is_assumed=True) for index in range(declared.count))
+        if declared and declared.count is not None
+        else None,
+        programs=programs,
+        accounts=dict.fromkeys(wanted["accounts"], (1000, 1000)),
+    )
+    assumed = ["nothing is deployed yet, and the ports are free"]
+    if wanted["gpus"]:
+        assumed.append(
+            "it has the GPUs that are asked for" if facts.gpus is None else "its GPUs are as declared, and idle"
+        )
+    if wanted["docker"]:
+        assumed.append("Docker hands out GPUs through the NVIDIA hook, not CDI, and allows unlimited locked memory")
+    if wanted["docker"] or any(map(repositories, host.services.values())):
+        assumed.append("images and models are as named; `up` pins them")
+    if any(not gateway.image for gateway in host.gateways.values()):
+        assumed.append("HAProxy is installed")
+    if any(service.binds_own_address for service in host.services.values()):
+        assumed.append("replicas listen on its address for the gateway; 0.0.0.0 stands for one that is a name")
+    if wanted["network"]:
+        assumed.append(f"it is like its peers, which reach it at {address} on eth0, and has no InfiniBand")
+    if not host.needs_root:
+        assumed.append(f'the login user is "{user}", with the home {home}')
+    assumed += [f"{name} is {path}" for (name, _), path in programs.items()]
+    assumed += [
+        f'"{account}" has uid 1000' for account in facts.accounts if wanted["docker"] and not account[0].isdigit()
+    ]
+    return facts, assumed

@@ -1,0 +1,86 @@
+"""Which replicas a gateway should know, and where it finds them."""
+
+from __future__ import annotations
+
+import hashlib
+import ipaddress
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from infdeploy.hostside.shared.layout import API_KEY
+from infdeploy.planning.facts.gateway import Member
+from infdeploy.planning.facts.host import Deployed, HostFacts
+from infdeploy.planning.rendering.router import pairing_of
+from infdeploy.project.model import Project
+
+
+def member_name(host: str, slot: int) -> str:
+    """HAProxy allows few characters in a server's name."""
+    plain = re.sub(r"[^A-Za-z0-9_.-]", "_", host)
+    return f"{plain}-{slot}" if plain == host else f"{plain}.{hashlib.sha256(host.encode()).hexdigest()[:6]}-{slot}"
+
+
+def as_member(
+    project: Project,
+    facts: Mapping[str, HostFacts],
+    gateway_host: str,
+    host: str,
+    slot: int,
+    contact: Mapping[str, Any],
+) -> Member | None:
+    """None if the replica listens where this gateway cannot reach it. `contact` is as the host's call gives it."""
+    bind, probe = ipaddress.ip_address(contact["bind"]), contact["probe"]
+    is_local = project.hosts[host].is_same_machine(project.hosts[gateway_host])
+    if bind.is_loopback and not is_local:
+        return None
+    target = str(bind)
+    if bind.is_unspecified:
+        # The router hands a prefill replica's address on to the decode replicas.
+        is_local = is_local and not probe.get("pairing")
+        target = ("127.0.0.1" if bind.version == 4 else "::1") if is_local else facts[host].gateways.address or host
+    limit, pairing = probe["max_concurrent"], pairing_of(probe, slot)
+    return Member(host, slot, target, contact["port"], probe["health_endpoint"], limit, contact["key"], pairing)
+
+
+def serving_members(
+    project: Project, facts: Mapping[str, HostFacts], gateway_host: str, service: str
+) -> Iterator[tuple[Deployed, Member]]:
+    """The replicas that answer with a proven release, each with its key's fingerprint."""
+    for host, replica in replicas_of(project, facts, service):
+        if replica.release and replica.answering and not replica.unfinished:
+            contact = {**vars(replica.release), "probe": replica.probe, "key": replica.secret_fingerprints.get(API_KEY)}
+            if member := as_member(project, facts, gateway_host, host, replica.slot, contact):
+                yield replica, member
+
+
+def replicas_of(project: Project, facts: Mapping[str, HostFacts], service: str) -> Iterator[tuple[str, Deployed]]:
+    for name, seen in facts.items():
+        host = project.hosts[name]
+        yield from ((name, one) for one in seen.replicas if one.service == service and one.is_ours(host, project))
+
+
+def is_gone(project: Project, facts: Mapping[str, HostFacts], service: str, member: Member) -> bool:
+    """A host that merely could not be seen keeps its members: the health checks look after those."""
+    host = project.hosts.get(member.host)
+    if member.host in facts:
+        own = {member.host: facts[member.host]}
+        return not any(
+            one.slot == member.slot and one.release and not one.release.is_follower
+            for _, one in replicas_of(project, own, service)
+        )
+    return host is None or service not in host.services or host.absent or host.in_maintenance
+
+
+def with_own_addresses(project: Project, facts: Mapping[str, HostFacts]) -> Project:
+    """Only a host can tell which of its interfaces its name stands for. Behind NAT it is none, so all are used."""
+    hosts = dict(project.hosts)
+    for name, seen in facts.items():
+        bind = seen.gateways.own_address or "0.0.0.0"
+        services = {
+            key: replace(service, bind=bind) if service.binds_own_address else service
+            for key, service in hosts[name].services.items()
+        }
+        hosts[name] = replace(hosts[name], services=services)
+    return replace(project, hosts=hosts)

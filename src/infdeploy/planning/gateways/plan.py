@@ -1,0 +1,226 @@
+"""One step for each gateway that is, or should be."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from infdeploy.findings import Findings
+from infdeploy.hostside.shared.addresses import addresses_clash
+from infdeploy.planning import changes
+from infdeploy.planning.facts import deviations
+from infdeploy.planning.facts.gateway import DeployedGateway, GatewayRelease
+from infdeploy.planning.facts.host import HostFacts
+from infdeploy.planning.gateways import members
+from infdeploy.planning.gateways.steps import GatewayStep
+from infdeploy.planning.plan import warn_of_overrides
+from infdeploy.planning.release import Release
+from infdeploy.planning.rendering.gateway import find_program, gateway_name, render_gateway
+from infdeploy.planning.rendering.role_files import RoleFiles
+from infdeploy.planning.steps import Step
+from infdeploy.project.model import Gateway, Host, Project
+from infdeploy.project.secrets import SecretSource
+
+# A host knows the certificate and its key as one text, so the two have one fingerprint.
+Fingerprints = Mapping[SecretSource | tuple[SecretSource, ...], str]
+
+
+def deployed_gateways(project: Project, facts: Mapping[str, HostFacts]) -> list[GatewayStep]:
+    """Those that this run answers for, as they are."""
+    steps = []
+    for host in (host for host in project.hosts.values() if host.name in facts):
+        for one in facts[host.name].gateways.deployed:
+            service = one.release.service
+            may_take_away = project.prune or host.absent or service in project.service_names
+            is_ours = service in host.gateways or (one.source == project.source and may_take_away)
+            if is_ours and one.release.namespace == host.namespace and project.needs_gateway(host, service):
+                steps.append(GatewayStep(host.name, service, one.release.name, None, None, one))
+    return steps
+
+
+def plan_gateways(
+    project: Project,
+    facts: Mapping[str, HostFacts],
+    steps: Sequence[Step],
+    roles: RoleFiles,
+    fingerprints: Fingerprints,
+    findings: Findings,
+) -> list[GatewayStep]:
+    planned = {(step.host, step.service): step for step in deployed_gateways(project, facts)}
+    for key, step in planned.items():
+        host = project.hosts[step.host]
+        if project.selects(*key) and (step.service not in host.gateways or host.absent or host.in_maintenance):
+            planned[key] = replace(step, is_leaving=True)
+    for host in project.hosts.values():
+        for gateway in host.gateways.values() if host.name in facts and not host.absent else ():
+            if project.selects(host.name, gateway.service) and not host.in_maintenance:
+                found = planned.get((host.name, gateway.service))
+                step = _step(gateway, host, facts[host.name], found.deployed if found else None, roles, fingerprints)
+                if step.deployed and not project.force:
+                    warn_of_overrides(host.name, step.name, step.deployed.deviations, findings)
+                elif step.deployed:
+                    paths = deviations.overrides(step.deployed.deviations)
+                    step = replace(step, reasons=(*step.reasons, *(f"{path} is set aside" for path in paths)))
+                _check_host(step, facts[host.name], findings)
+                planned[host.name, gateway.service] = step
+    gateways = [_claim_port(step, list(planned.values()), steps, facts, findings) for step in planned.values()]
+    _warn_of_leftovers(project, facts, gateways, findings)
+    _warn_of_gaps(project, facts, gateways, findings)
+    return [step if step.is_leaving else _with_members(step, project, facts, steps, findings) for step in gateways]
+
+
+def _step(
+    gateway: Gateway,
+    host: Host,
+    facts: HostFacts,
+    deployed: DeployedGateway | None,
+    roles: RoleFiles,
+    fingerprints: Fingerprints,
+) -> GatewayStep:
+    release = render_gateway(gateway, host, facts, deployed.release if deployed else None, roles)
+    secrets = tuple(_changed_secrets(gateway, deployed, fingerprints)) if deployed else ()
+    reasons = tuple(_reasons(release, deployed, secrets)) if deployed else ()
+    name = gateway_name(gateway.service, host.namespace)
+    return GatewayStep(
+        host.name, gateway.service, name, gateway, release, deployed, reasons=reasons, changed_secrets=secrets
+    )
+
+
+def _changed_secrets(gateway: Gateway, deployed: DeployedGateway, fingerprints: Fingerprints) -> Iterator[str]:
+    keys = [fingerprints.get(source) for source in gateway.api_keys]
+    if len(keys) != len(deployed.keys) or (None not in keys and set(keys) != set(deployed.keys)):
+        yield "the accepted keys"
+    if gateway.tls and deployed.pem and fingerprints.get(gateway.tls, deployed.pem) != deployed.pem:
+        yield "the certificate"
+
+
+def _reasons(release: GatewayRelease, deployed: DeployedGateway, secrets: Sequence[str]) -> Iterator[str]:
+    if release.id != deployed.release.id:
+        yield from changes.describe_gateway(deployed.release, release)
+    yield from (f"{name} changed" for name in secrets)
+    if not deployed.running:
+        yield "it is not running"
+    elif not deployed.intact:
+        yield "it is not as it was deployed"
+
+
+def _check_host(step: GatewayStep, facts: HostFacts, findings: Findings) -> None:
+    assert step.spec and step.release
+    release, origin = step.release, step.spec.origin
+
+    def refuse(code: str, problem: str, fix: str) -> None:
+        findings.error(code, f"{step.host} cannot run the gateway of {step.service}: {problem}", fix, origin)
+
+    if release.feeds:
+        return
+    if (named := step.spec.router and step.spec.router.executable) and not find_program(named, facts):
+        refuse("no-program", f"it has no {named}", "correct `router.executable`, or remove it")
+    if "systemd" in (release.runtime, (release.router or {}).get("runtime")) and not facts.systemd:
+        refuse("no-systemd", "it does not run systemd", "set its infdeploy_runtime to compose or supervisor")
+    if release.runtime != "supervisor" and not facts.privileged:
+        refuse("needs-root", f"{release.runtime} needs root", "allow sudo with `ansible_become`, or use supervisor")
+    if release.image and not find_program("docker", facts):
+        refuse("no-docker", f"it has no Docker to run {release.image}", "install HAProxy 2.6 or newer, or Docker")
+    if not release.image and not find_program(step.spec.executable or "haproxy", facts):
+        refuse("no-program", f"it has no {release.program}", "install HAProxy 2.6 or newer, or set its `executable`")
+    if step.deployed and step.deployed.running and step.deployed.release.files != release.files:
+        message = f"{step.host}: the gateway of {step.service} has to restart, and takes no new request meanwhile"
+        findings.warn("downtime", message, "open requests will finish; a second gateway host avoids the gap")
+
+
+def _claim_port(
+    step: GatewayStep,
+    gateways: Sequence[GatewayStep],
+    steps: Sequence[Step],
+    facts: Mapping[str, HostFacts],
+    findings: Findings,
+) -> GatewayStep:
+    if not step.spec or not step.release or step.release.feeds:
+        return step
+    port, seen = step.release.port, facts[step.host]
+    neighbours = [one for one in gateways if one.host == step.host and one is not step]
+    leaving = {one.name for one in neighbours if one.is_leaving}
+    releases = [
+        *(one.release for one in seen.replicas),
+        *(one.release for one in steps if one.host == step.host),
+        *(one.release for one in seen.gateways.deployed),
+        *(one.release for one in neighbours),
+    ]
+    claims = {one.name for one in releases if one and one.port == port and one.name != step.name}
+    ports = {one.name: _ports(one) for one in releases if one and one.name != step.name}
+    inner = _ports(step.release)[1:]
+    for taken in (
+        one for one in inner if one == port or inner.count(one) > 1 or any(one in each for each in ports.values())
+    ):
+        message = f"{step.host}: the router of {step.service} needs port {taken}, which is given out twice"
+        findings.error("port-overlap", message, "set its `router.port` and `router.metrics_port`", step.spec.origin)
+    claims -= {one.name for one in releases if isinstance(one, GatewayRelease) and one.feeds}
+    for name in sorted(claims - leaving):
+        message = f"{step.host}: {' and '.join(sorted([step.name, name]))} both need port {port}"
+        findings.error("port-overlap", message, "give the gateway a `port` of its own", step.spec.origin)
+    holds_it = step.deployed and step.deployed.holds_port and step.deployed.release.port == port
+    for address, taken, holder in () if claims or holds_it else seen.gateways.listeners:
+        if taken == port and addresses_clash(address, step.release.bind):
+            message = f"{step.host}: {step.name} needs port {port}, which {holder} holds"
+            findings.error("port-taken", message, "stop it, or set the gateway's `port`", step.spec.origin)
+    return replace(step, is_late=bool(claims))
+
+
+def _ports(release: Release | GatewayRelease) -> list[int]:
+    router = release.router if isinstance(release, GatewayRelease) else None
+    return [release.port, *([router["port"], router["metrics_port"]] if router else [])]
+
+
+def _with_members(
+    step: GatewayStep, project: Project, facts: Mapping[str, HostFacts], steps: Sequence[Step], findings: Findings
+) -> GatewayStep:
+    known, drained = (step.deployed.members, step.deployed.drained) if step.deployed else ({}, frozenset())
+    leaving = {(one.host, one.name) for one in steps if one.action == "remove"}
+    joining, repairs = [], []
+    serving = list(members.serving_members(project, facts, step.host, step.service))
+    for replica, member in serving:
+        name = members.member_name(member.host, member.slot)
+        is_in_scope = project.selects(member.host, step.service) or project.selects(step.host, step.service)
+        is_amiss = is_in_scope and (name in drained or known.get(name) != member)
+        if (is_amiss or name not in known) and (member.host, replica.name) not in leaving:
+            joining.append((member.host, replica.name))
+            repairs.append(f"{name} was left drained" if name in drained else f"{name} joins")
+    gone = tuple(name for name, member in known.items() if members.is_gone(project, facts, step.service, member))
+    if not serving and not any(one.service == step.service and one.release for one in steps):
+        # Those on hosts that the files no longer name may be all that still serves.
+        gone = tuple(name for name in gone if known[name].host in facts)
+        if known.keys() <= set(gone) and project.selects(step.host, step.service):
+            message = f"{step.host}: the gateway of {step.service} will have no replica to send requests to"
+            findings.warn("empty-gateway", message, "run `up` on the replicas' hosts too")
+    repairs += [f"{name} is gone" for name in gone]
+    return replace(step, joining=tuple(joining), gone=gone, repairs=tuple(repairs))
+
+
+def _warn_of_gaps(
+    project: Project, facts: Mapping[str, HostFacts], planned: Sequence[GatewayStep], findings: Findings
+) -> None:
+    for step in planned:
+        others = [one for one in planned if one.service == step.service and one.deployed and not one.is_leaving]
+        if step.is_late:
+            message = f"{step.host}: the gateway of {step.service} gets its port only after the replicas have changed"
+            findings.warn("downtime", message, "give it another `port` to have both gateways up meanwhile")
+        elif step.is_leaving and step.service in project.service_names and not others:
+            message = f"{step.host}: the gateway of {step.service} goes, and may refuse requests from the start"
+            findings.warn("downtime", message, "move its clients first")
+    for host in project.hosts.values():
+        for service in host.gateways if host.name not in facts and not host.in_maintenance else ():
+            if project.needs_gateway(host, service):
+                message = f"{host.name}: the gateway of {service} is neither drained nor updated in this run"
+                findings.warn("gateway-skipped", message, "keep clients away from it until an `up` has reached it")
+
+
+def _warn_of_leftovers(
+    project: Project, facts: Mapping[str, HostFacts], planned: Sequence[GatewayStep], findings: Findings
+) -> None:
+    for name, seen in facts.items():
+        for one in seen.gateways.deployed:
+            is_ours = (one.source, one.release.namespace) == (project.source, project.hosts[name].namespace)
+            is_planned = any((step.host, step.name) == (name, one.release.name) for step in planned)
+            if is_ours and not is_planned and one.release.service not in project.service_names:
+                message = f"{one.release.service} is still deployed, and {project.source} no longer names it"
+                findings.warn("orphan", message, "remove it with `infdeploy up --prune`")

@@ -1,0 +1,91 @@
+"""Renders the release for one gateway on one host."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from infdeploy.hostside.gateway import haproxy
+from infdeploy.hostside.shared.layout import Layout
+from infdeploy.planning.facts.gateway import GatewayRelease
+from infdeploy.planning.facts.host import HostFacts
+from infdeploy.planning.release import digest, qualified
+from infdeploy.planning.rendering.role_files import RoleFiles, runtime_sources
+from infdeploy.planning.rendering.router import PROGRAM, render_router
+from infdeploy.project.model import Gateway, Host
+
+DEFAULT_IMAGE = "haproxy:3.2"
+# How long open requests may take when HAProxy itself has to stop.
+_STOP_SECONDS = 300
+
+
+def gateway_name(service: str, namespace: str | None) -> str:
+    return f"infdeploy-{qualified(service, namespace)}-gateway"
+
+
+def find_program(name: str, facts: HostFacts) -> str | None:
+    if facts.gateways.programs is None:
+        return name if name.startswith("/") else f"/usr/{'sbin' if name == 'haproxy' else 'bin'}/{name}"
+    return facts.gateways.programs.get(name)
+
+
+def render_gateway(
+    gateway: Gateway, host: Host, facts: HostFacts, old: GatewayRelease | None, roles: RoleFiles
+) -> GatewayRelease:
+    layout, name = Layout(facts.root), gateway_name(gateway.service, host.namespace)
+    image, wanted = _image(gateway, facts, old), gateway.executable or "haproxy"
+    release = GatewayRelease(
+        name=name,
+        service=gateway.service,
+        namespace=host.namespace,
+        runtime="systemd" if gateway.runtime == "compose" and not image else gateway.runtime,
+        image=image,
+        program=wanted if image else find_program(wanted, facts) or wanted,
+        bind=gateway.bind,
+        port=gateway.port,
+        tls=bool(gateway.tls),
+        checks_key=bool(gateway.api_keys),
+        paths=list(gateway.paths),
+        timeout=gateway.timeout,
+        cors=list(gateway.cors),
+    )
+    if gateway.feeds:
+        return _named(replace(release, image=None, program="", feeds=gateway_name(gateway.feeds, host.namespace)))
+    context = {
+        **vars(release),
+        "address": f"{'ipv6' if ':' in gateway.bind else 'ipv4'}@{gateway.bind}:{gateway.port}",
+        "timeout_ms": max(round(gateway.timeout * 1000), 1),
+        "argv": [release.program, *haproxy.ARGUMENTS],
+        "folder": layout.gateway_folder(name),
+        "docker": find_program("docker", facts) or "docker",
+        "privileged": facts.privileged,
+        "stop_seconds": _STOP_SECONDS,
+        "launcher": layout.launcher(name),
+        "log_file": layout.program_log(name),
+    }
+    sources = runtime_sources(layout, name, release.runtime)
+    files = {path: roles.render(f"haproxy/{source}", context) for path, source in sources.items()}
+    if gateway.router:
+        prefill = gateway.router.prefill and gateway_name(gateway.router.prefill, host.namespace)
+        programs = {one: find_program(one, facts) for one in gateway.programs}
+        # Installing one later restarts nothing.
+        programs |= {PROGRAM: None} if old and old.router and old.router["install"] else {}
+        router, own = render_router(gateway, name, prefill, programs, context, layout, roles)
+        release, files = replace(release, router=router), {**files, **own}
+    return _named(replace(release, config=roles.render("haproxy/haproxy.cfg.j2", context), files=files))
+
+
+def _named(release: GatewayRelease) -> GatewayRelease:
+    # A gateway that has none of them keeps the id that it had before these fields existed.
+    content = {key: value for key, value in vars(release).items() if value or key not in ("router", "feeds", "cors")}
+    return replace(release, id=digest(content)[:12])
+
+
+def _image(gateway: Gateway, facts: HostFacts, old: GatewayRelease | None) -> str | None:
+    """Unless told, the host's own HAProxy, which needs no registry. Installing it later restarts nothing."""
+    if gateway.image or gateway.executable or gateway.runtime == "supervisor":
+        return gateway.image
+    needs_image = gateway.runtime == "compose" and (gateway.must_use_runtime or not facts.systemd)
+    keeps_image = old is not None and old.image == DEFAULT_IMAGE
+    # One that already runs on an old HAProxy has a role that suits it.
+    is_too_old = facts.gateways.old_haproxy and (old is None or old.image)
+    return DEFAULT_IMAGE if needs_image or keeps_image or is_too_old or not find_program("haproxy", facts) else None

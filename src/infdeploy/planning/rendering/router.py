@@ -1,0 +1,110 @@
+"""Renders SGLang's router for a gateway, and the flags of the prefill and decode replicas behind one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from infdeploy.hostside.shared.layout import Layout
+from infdeploy.planning.release import digest
+from infdeploy.planning.rendering.role_files import RoleFiles, runtime_sources
+from infdeploy.project.model import Gateway, Service
+
+PROGRAM = "sglang-router"
+_DEFAULT_INSTALL = {"pip": ["sglang-router==0.3.2"]}
+_STOP_SECONDS = 10
+
+
+def render_router(
+    gateway: Gateway,
+    name: str,
+    prefill: str | None,
+    programs: Mapping[str, str | None],
+    context: Mapping[str, Any],
+    layout: Layout,
+    roles: RoleFiles,
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """What the host has to know of it, and its files. `name` is the gateway's, and `prefill` its prefill list's."""
+    router = gateway.router
+    assert router
+    own, runtime = (
+        name.removesuffix("gateway") + "router",
+        "supervisor" if gateway.runtime == "supervisor" else "systemd",
+    )
+    found = programs[router.executable or PROGRAM]
+    install = router.install or (None if router.executable or found else _DEFAULT_INSTALL)
+    environment = layout.environment(digest(install)) if install else None
+    program = f"{environment}/bin/{PROGRAM}" if environment else found or router.executable
+    settings = {
+        "policy": "cache_aware",
+        "pd-disaggregation": bool(prefill),
+        "request-timeout-secs": math.ceil(gateway.timeout),
+        # SGLang's health route generates a token, and may take twenty seconds over it.
+        "health-check-timeout-secs": 30,
+        "health-check-interval-secs": 5,
+        "health-check-endpoint": router.health_endpoint,
+        "health-success-threshold": 1,
+        # It takes a client's mistakes for a replica's failures, and would shut everyone out for a minute.
+        "disable-circuit-breaker": True,
+        "worker-startup-timeout-secs": 30,
+        # HAProxy has let the open requests end by then.
+        "shutdown-grace-period-secs": 1,
+        "log-level": "warn",
+        **router.args,
+    }
+    keeper = [programs["python3"] or "/usr/bin/python3", "-I", f"{layout.replica(own)}/keeper.py"]
+    command = [program, "launch", *_words(settings)]
+    argv = [
+        *keeper,
+        f"{layout.gateway_folder(name)}/workers.json",
+        str(router.port),
+        str(router.metrics_port),
+        *command,
+    ]
+    values = {**context, "name": own, "argv": argv, "stop_seconds": _STOP_SECONDS}
+    values |= {"launcher": layout.launcher(own), "log_file": layout.program_log(own)}
+    sources = {**runtime_sources(layout, own, runtime), keeper[-1]: "keeper.py"}
+    files = {path: roles.render(f"sglang-router/{source}", values) for path, source in sources.items()}
+    described: dict[str, Any] = {
+        "name": own,
+        "runtime": runtime,
+        "image": None,
+        "prefill": prefill,
+        "keeper": keeper,
+        "command": command,
+    }
+    described |= {
+        "port": router.port,
+        "metrics_port": router.metrics_port,
+        "install": install,
+        "environment": environment,
+    }
+    return described, files
+
+
+def _words(settings: Mapping[str, Any]) -> Iterator[str]:
+    for flag, value in settings.items():
+        if value is not None and value is not False:
+            yield f"--{flag}"
+            yield from map(str, value if isinstance(value, list) else [] if value is True else [value])
+
+
+def pairing_of(probe: Mapping[str, Any], slot: int) -> dict[str, Any] | None:
+    """A service's pairing, for one of its replicas."""
+    pairing = probe.get("pairing")
+    if pairing and "bootstrap_port" in pairing:
+        return {**pairing, "bootstrap_port": pairing["bootstrap_port"] + slot}
+    return dict(pairing) if pairing else None
+
+
+def with_side(argv: Sequence[str], service: Service, slot: int, before: int) -> list[str]:
+    """Adds the flags that it lacks ahead of the last `before` words."""
+    words, flags = list(argv), service.engine.disaggregation
+    pairing = pairing_of(vars(service.probe), slot) or {}
+    for key, role_key in (("side", "mode_flag"), ("bootstrap_port", "bootstrap_port_flag")):
+        if key in pairing:
+            flag = f"--{flags[role_key]}"
+            at = words.index(flag) if flag in words else len(words) - before
+            words[at : at + 2 * (flag in words)] = flag, str(pairing[key])
+    return words

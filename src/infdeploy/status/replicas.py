@@ -1,0 +1,102 @@
+"""Judges replicas by what their hosts found, and against their benchmarks and each other."""
+
+from __future__ import annotations
+
+import ipaddress
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from infdeploy.hostside.facts.health import LOOP_RESTARTS
+from infdeploy.planning.facts.host import Deployed, HostFacts
+from infdeploy.project.model import Service
+from infdeploy.status.hosts import gpu_troubles
+from infdeploy.status.model import HostStatus, ReplicaHealth, State, Trouble
+
+_NOT_DEAD = ("loading", "busy", "switching")
+# A server that has lasted this long is out of its loop.
+_SETTLED_SECONDS = 600
+_SLOW_SHARE = 0.5
+_DEPARTURES = ("args", "model", "gpu_share")
+# A difference of less than this for each token is the scheduler's doing.
+_NOISE_SECONDS = 0.002
+_FIGURES = {"uptime_s": 0, "restarts": 0, "ttft_ms": 1, "tok_s": 1, "running": 0, "waiting": 0, "kv_use": 3}
+
+
+def judge_replica(
+    replica: Deployed,
+    service: Service,
+    host: HostStatus,
+    facts: HostFacts,
+    found: Mapping[str, Any],
+    routed: bool | None,
+) -> ReplicaHealth:
+    assert replica.release
+    release, problem = replica.release, found.get("problem")
+    other_model = next((one for one in replica.deviations if one.kind == "model"), None)
+    own_gpus = tuple(gpu for gpu in host.gpus if gpu.index in release.gpus)
+    # A lost GPU is its own replica's fault alone.
+    is_elsewhere = any(gpu.is_missing for gpu in host.gpus)
+    troubles = list(gpu_troubles(replace(facts, gpu_problem=None) if is_elsewhere else facts, own_gpus))
+    if other_model:
+        detail = f"it serves {other_model.actual} in place of {other_model.expected}"
+        troubles.append(Trouble("wrong-model", detail, "run `infdeploy up`"))
+    state: State = "degraded"
+    if problem:
+        troubles.append(Trouble(problem["code"], problem["message"], problem["fix"], tuple(problem["log"])))
+        is_starting_again = problem["code"] == "crash-loop" and found["uptime_s"] is not None
+        state = "degraded" if problem["code"] in _NOT_DEAD or is_starting_again else "down"
+    else:
+        troubles += _blemishes(replica, found, routed)
+    benchmark = next(iter(service.template.benchmarks), None)
+    return ReplicaHealth(
+        *(replica.service, host.host, replica.slot, replica.name),
+        state=state if troubles else "healthy",
+        troubles=tuple(troubles),
+        release=release.id,
+        port=None if release.is_follower else release.port,
+        rank=release.group["rank"] if release.group else None,
+        nodes=release.nodes,
+        gpus=tuple(release.gpus),
+        # With other flags, other weights or a share of a GPU, it is not what was measured.
+        expected_tok_s=benchmark.tok_s
+        if benchmark and service.origins.keys().isdisjoint(_DEPARTURES) and not release.is_follower
+        else None,
+        serves_model=False if other_model else True if found.get("ttft_ms") is not None else None,
+        enforces_key=found.get("enforces_key"),
+        routed=routed,
+        **{key: round(found[key], digits or None) for key, digits in _FIGURES.items() if found.get(key) is not None},
+    )
+
+
+def _blemishes(replica: Deployed, found: Mapping[str, Any], routed: bool | None) -> Iterator[Trouble]:
+    assert replica.release
+    if found["restarts"] >= LOOP_RESTARTS and found["uptime_s"] < _SETTLED_SECONDS:
+        yield Trouble("crash-loop", "it serves now, but keeps crashing", "`infdeploy logs` says why")
+    is_shielded = replica.probe.get("has_gateway") and ipaddress.ip_address(replica.release.bind).is_loopback
+    if found.get("enforces_key") is False and not is_shielded:
+        yield Trouble("key-not-enforced", "it runs requests that have no API key", "see `infdeploy drift`")
+    if routed is False:
+        yield Trouble("not-routed", "its gateway sends it no requests", "run `infdeploy up`")
+
+
+def too_slow(idle: Sequence[ReplicaHealth], hosts: Mapping[str, HostStatus]) -> Iterator[tuple[ReplicaHealth, Trouble]]:
+    """Twins are a service's replicas on the same kind of GPU."""
+    groups: defaultdict[Any, list[ReplicaHealth]] = defaultdict(list)
+    for one in idle:
+        cards = tuple(gpu.name for gpu in hosts[one.host].gpus if gpu.index in one.gpus)
+        groups[one.service, cards].append(one)
+    for twins in groups.values():
+        # The upper median, so that of two the slower is held against the faster.
+        usual = statistics.median_high(one.tok_s or 0 for one in twins)
+        for one in twins:
+            for mark, whose in ((usual, "its twins"), (one.expected_tok_s, "its template's benchmark")):
+                if mark and one.tok_s and one.tok_s < mark * _SLOW_SHARE and 1 / one.tok_s - 1 / mark > _NOISE_SECONDS:
+                    fix = "look for throttling, another process on its GPUs, or a fall back to the CPU"
+                    yield (
+                        one,
+                        Trouble("slow", f"it is less than half as fast as {whose} ({mark:.0f} tokens a second)", fix),
+                    )
+                    break
