@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import itertools
 import json
 import os
@@ -13,43 +12,19 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any
 
+from . import calls
 from .shared.layout import expand_home
-from .shared.wire import Call, HostError, Json
+from .shared.wire import HEARTBEAT_SECONDS, MARK, Call, HostError
 from .state.store import Store
 from .system import accounts
 from .system.threads import exclusively
 
 if TYPE_CHECKING:
     from .loader import Sources
+    from .shared.messages import Request, Response
 
-# Starts every line that is ours, so that whatever a login shell prints is ignored.
-MARK = "infdeploy> "
-HEARTBEAT_SECONDS = 5
 # The operator sends an empty line as often. A cut network closes nothing, and would keep the host locked.
 _OPERATOR_SILENCE_LIMIT = 60
-_MODULES = {
-    "observe": "observe",
-    **dict.fromkeys(("examine", "measure_again"), "examining"),
-    "stage_gateway": "gateway_staging",
-    "try_gateway": "gateway_trial",
-    "audit": "auditing",
-    **dict.fromkeys(("prepare", "stage"), "staging"),
-    **dict.fromkeys(("describe_image", "is_insecure", "survey_image"), "images"),
-    **dict.fromkeys(("pull_image", "missing_layers", "load_image"), "images"),
-    **dict.fromkeys(("resolve_model", "inspect_model", "survey_models", "fetch_model", "receive"), "models"),
-    **dict.fromkeys(("models_in_use", "collect"), "garbage"),
-    "stream": "logs",
-    **dict.fromkeys(("switch", "reinstate", "verify", "suspend", "remove"), "switching"),
-    **dict.fromkeys(("contact", "mark_withdrawn", "history"), "switching"),
-    **dict.fromkeys(("apply_gateway", "remove_gateway"), "gateway_calls"),
-    **dict.fromkeys(("withdraw", "await_idle", "admit"), "gateway_calls"),
-    "await_unlock": "locking",
-    "switch_rank": "ranks",
-    **dict.fromkeys(("await_peers", "reach_peers", "stop_awaiting", "check_workers"), "peers"),
-    "inspect_servers": "inspecting",
-    **dict.fromkeys(("enrol", "disown"), "adoption"),
-    "bench_replica": "bench",
-}
 
 
 def serve(sources: Sources) -> None:
@@ -108,22 +83,21 @@ class _Agent:
         while not self.operator_gone.wait(HEARTBEAT_SECONDS):
             self._send({})
 
-    def answer(self, request: Json) -> None:
+    def answer(self, request: Request) -> None:
         number = request["id"]
         call = Call(lambda event: self._send({"id": number, "event": event}), self.operator_gone)
         try:
-            module = importlib.import_module(f"{__package__}.{_MODULES[request['call']]}")
-            store = Store(_root(request["root"]))
-            result = getattr(module, request["call"])(call, store, **request["arguments"])
+            function, store = getattr(calls, request["call"]), Store(_root(request["root"]))
+            result = function(call, store, *request["positional"], **request["arguments"])
             self._holds_lock |= bool(request["arguments"].get("holder"))
             if self._holds_lock:
                 with exclusively("sources"):
                     self._sources.keep(store.root)
             self._send({"id": number, "result": result})
         except Exception as error:
-            self._send({"id": number, "error": _as_host_error(error).to_json()})
+            self._send({"id": number, "error": HostError.from_exception(error).to_json()})
 
-    def _send(self, message: Any) -> None:
+    def _send(self, message: Response) -> None:
         if self.operator_gone.is_set():
             return
         data = memoryview(f"\n{MARK}{json.dumps(message)}\n".encode())
@@ -137,17 +111,3 @@ def _root(given: str | None) -> str:
     if given is None:
         return os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "infdeploy")
     return expand_home(given, accounts.login()[1])
-
-
-def _as_host_error(error: Exception) -> HostError:
-    if isinstance(error, HostError):
-        return error
-    if isinstance(error, OSError):
-        return HostError.from_os_error(error)
-    import traceback
-
-    # The error's own text is left out, as it could quote a secret.
-    frames = [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in traceback.extract_tb(error.__traceback__)]
-    return HostError(
-        "internal", f"infdeploy hit a bug: {type(error).__name__} on the host", "please report this", frames
-    )

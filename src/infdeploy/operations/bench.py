@@ -15,9 +15,11 @@ from infdeploy.benchmarking.claims import Claims, Verdict, judge, read_claims
 from infdeploy.benchmarking.figures import Level, SingleStream, figures, peak_of
 from infdeploy.engines.roles import Engines
 from infdeploy.findings import NOWHERE, Findings, Origin, bad_input, display_path
+from infdeploy.hostside import calls
 from infdeploy.hostside.probing import bench as measuring
 from infdeploy.hostside.probing.server import GENERATING
 from infdeploy.hostside.probing.timing import Refused, Target, generate
+from infdeploy.hostside.shared.messages import News
 from infdeploy.hostside.shared.redaction import Redactor
 from infdeploy.hostside.shared.server_commands import CUSTOM
 from infdeploy.hostside.shared.wire import Call, HostError
@@ -167,7 +169,7 @@ def _of_replica(
             )
         name = f"{step.host}: {step.name}"
         try:
-            measured = session.call(step.host, step.name, "bench_replica", name=step.name, method=method)
+            measured = session.call(step.host, step.name, calls.bench_replica, name=step.name, method=method)
         except HostFailure as failure:
             findings.extend([failure.at(name)])
             return name, None
@@ -186,7 +188,12 @@ def _of_endpoint(
     endpoint: Endpoint, method: Mapping[str, Any], for_card: bool, findings: Findings, on_event: OnEvent
 ) -> _Measured | None:
     target = _target(endpoint)
-    call = Call(lambda event: on_event(Event(target.address[0], "", **event)), threading.Event())
+
+    def report(news: News) -> None:
+        if news["kind"] == "progress":
+            on_event(Event(target.address[0], "", news["phase"], news["detail"]))
+
+    call = Call(report, threading.Event())
     listed = measuring.ask(target, "/v1/models")
     models = [one for one in (listed.get("data") if isinstance(listed, dict) else None) or () if isinstance(one, dict)]
     model = next((one for one in models if endpoint.model in (None, one.get("id"))), {})

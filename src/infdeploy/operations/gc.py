@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from infdeploy.findings import Findings
+from infdeploy.hostside import calls
 from infdeploy.operations.reports.results import Garbage, OnEvent, Report, ignore
 from infdeploy.operations.session.parallel import in_parallel
 from infdeploy.operations.session.session import Session
@@ -19,7 +20,8 @@ def gc(fleet: Fleet, *, dry_run: bool = False, on_event: OnEvent = ignore) -> Re
     def collect(host: str) -> list[Garbage]:
         try:
             return [
-                Garbage(host, **one) for one in session.call(host, "", "collect", shared_use=in_use, dry_run=dry_run)
+                Garbage(host, **one)
+                for one in session.call(host, "", calls.collect, shared_use=in_use, dry_run=dry_run)
             ]
         except HostFailure as failure:
             findings.extend([failure.at(host)])
@@ -29,7 +31,7 @@ def gc(fleet: Fleet, *, dry_run: bool = False, on_event: OnEvent = ignore) -> Re
         # Every host, whatever the limit: one of the others may share a model cache with those in it.
         if not session.observe(project.hosts, lock=not dry_run):
             return Report(tuple(findings), project.source)
-        asked = in_parallel(lambda host: session.call(host, "", "models_in_use"), session.facts)
+        asked = in_parallel(lambda host: session.call(host, "", calls.models_in_use), session.facts)
         unseen = [name for name in project.hosts if name not in session.facts]
         in_use = None if unseen else list({tuple(use) for uses in asked for use in uses})
         if unseen:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
+from infdeploy.hostside import calls
+from infdeploy.hostside.shared.messages import News
 from infdeploy.operations.reports.results import LogLine, Report
 from infdeploy.operations.rollout.deployed import deployed_steps
 from infdeploy.operations.session.opening import observe, open_session
@@ -27,12 +28,14 @@ def logs(
         kept: list[LogLine] = []
         deliver = on_line if on_line and follow else kept.append
 
-        def on_event(event: dict[str, Any]) -> None:
-            for text in event["lines"]:
+        def on_news(news: News) -> None:
+            if news["kind"] != "log":
+                return
+            for text in news["lines"]:
                 deliver(LogLine(step.host, step.service, step.slot if isinstance(step, Step) else None, text))
 
         try:
-            session.channel(step.host).call("stream", on_event, name=step.name, lines=lines, follow=follow)
+            session.channel(step.host).call(on_news, calls.stream, name=step.name, lines=lines, follow=follow)
         except HostFailure as failure:
             session.findings.extend([failure.at(f"{step.host}: {step.name}")])
         return kept

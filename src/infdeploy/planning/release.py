@@ -6,9 +6,12 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from infdeploy.planning.stored import from_stored
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.records import Group, Install, StoredPins, StoredRelease
 
 # A mend that changes rendered text holds from a new edition on, and the text of the earlier ones stays as it was.
 # 2: ports that cannot overlap; the engine's own limit on loading; a container's working folder; GPUs that come late.
@@ -39,7 +42,7 @@ class Release:
     argv: Sequence[str]
     env: Mapping[str, str]
     image: str | None
-    install: Mapping[str, Any] | None
+    install: Install | None
     # The folder of the virtual environment that `install` builds.
     environment: str | None
     # The digest of the service's `files`.
@@ -56,12 +59,12 @@ class Release:
     # The unit, stack or program, by path.
     files: Mapping[str, str]
     gpu_share: float | None = None
-    pins: Mapping[str, Any] | None = None
+    pins: StoredPins | None = None
     id: str = ""
     # The file of an engine that is set by one, without the API key.
     config: str | None = None
-    # For a rank of a replica that spans hosts. `planning.group_rendering` says what it holds.
-    group: Mapping[str, Any] | None = None
+    # For a rank of a replica that spans hosts.
+    group: Group | None = None
     # The `Choices` that it was rendered with. They count towards its id only through the text that they change.
     edition: int = 1
     internal_port: int | None = None
@@ -91,8 +94,8 @@ class Release:
         content = {key: value for key, value in vars(self).items() if value is not None and key not in unnamed}
         return replace(self, id=digest(content)[:12])
 
-    def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
+    def to_json(self) -> StoredRelease:
+        return cast("StoredRelease", dict(vars(self)))
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Release:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from infdeploy.engines.command import Command, VersionGuess
 from infdeploy.engines.roles import Engine
@@ -18,6 +18,9 @@ from infdeploy.hostside.shared.layout import API_KEY, SYSTEM_ROOT
 from infdeploy.project.bundles import Bundle
 from infdeploy.project.lock_file import Lock
 from infdeploy.project.secrets import Password, SecretSource
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.records import Check, Install, Pairing, StoredProbe
 
 Runtime = Literal["systemd", "compose", "supervisor"]
 
@@ -55,7 +58,7 @@ class Probe:
     model_is_certain: bool
     busy_gauges: tuple[str, ...]
     drain_timeout: float
-    checks: tuple[Mapping[str, Any], ...]
+    checks: tuple[Check, ...]
     health_endpoint: str = "/health"
     timeout: float = 1800
     request_timeout: float = 60
@@ -72,7 +75,7 @@ class Probe:
     max_concurrent: int | None = None
     has_gateway: bool = False
     # For one `side` of a prefill and decode pair: the `probe` that is made through a router, and `bootstrap_port`.
-    pairing: Mapping[str, Any] | None = None
+    pairing: Pairing | None = None
     # Whether the server itself speaks HTTPS, and what it puts before its routes. `health_endpoint` has that already.
     tls: bool = False
     prefix: str = ""
@@ -88,12 +91,12 @@ class Probe:
         """Of a prefill service's first replica on a host."""
         return self.pairing.get("bootstrap_port") if self.pairing else None
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> StoredProbe:
         """As a host gives it back, with lists for tuples, so that the two can be compared."""
         # These are left out while unset, so that a probe which was stored without them is still the same probe.
         optional = ("pairing", "tls", "prefix", "has_no_known_task")
         fields = {key: value for key, value in vars(self).items() if key not in optional or value}
-        return dict(json.loads(json.dumps(fields, default=dict)))
+        return cast("StoredProbe", json.loads(json.dumps(fields, default=dict)))
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,7 @@ class Router:
     """SGLang's, between a gateway and its replicas."""
 
     executable: str | None
-    install: Mapping[str, Any] | None
+    install: Install | None
     args: Mapping[str, Any]
     port: int
     metrics_port: int
@@ -182,7 +185,7 @@ class Service:
     model: str
     runtime: Runtime
     image: str | None
-    install: Mapping[str, Any] | None
+    install: Install | None
     registry_login: RegistryLogin | None
     replicas: int | Literal["max"] | None
     gpu_count: int

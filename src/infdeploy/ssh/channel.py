@@ -9,14 +9,23 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
-from infdeploy.hostside.agent import HEARTBEAT_SECONDS, MARK
 from infdeploy.hostside.loader import WANTS_SOURCES
+from infdeploy.hostside.shared.wire import HEARTBEAT_SECONDS, MARK, Call
 from infdeploy.project.model import Login
 from infdeploy.ssh import bootstrap
 from infdeploy.ssh.errors import HostFailure
 from infdeploy.ssh.pipes import Pipe
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.calls import Store
+    from infdeploy.hostside.shared.messages import News, Request, Response
+
+Arguments = ParamSpec("Arguments")
+Reply = TypeVar("Reply")
+# One of the functions in `hostside.calls`.
+HostFunction: TypeAlias = Callable[Concatenate[Call, "Store", Arguments], Reply]
 
 # The host sends a heartbeat every few seconds, and puts a deadline on each thing that it waits for.
 _SILENCE_LIMIT = 90
@@ -27,7 +36,7 @@ class Channel:
     def __init__(self, pipe: Pipe, login: Login, sudo: bool, root: str | None) -> None:
         self._pipe, self._login, self._sudo, self._root = pipe, login, sudo, root
         self._numbers = itertools.count()
-        self._waiting: dict[int, queue.SimpleQueue[dict[str, Any] | None]] = {}
+        self._waiting: dict[int, queue.SimpleQueue[Response | None]] = {}
         self._sending = threading.Lock()
         self._errors = ""
         self._last_heard = time.monotonic()
@@ -43,10 +52,24 @@ class Channel:
         self._send(bootstrap.loader(root))
         threading.Thread(target=self._beat, daemon=True).start()
 
-    def call(self, name: str, on_event: Callable[[dict[str, Any]], None] | None = None, /, **arguments: Any) -> Any:
+    def call(
+        self,
+        on_news: Callable[[News], None],
+        function: HostFunction[Arguments, Reply],
+        /,
+        *positional: Arguments.args,
+        **arguments: Arguments.kwargs,
+    ) -> Reply:
+        """Has the host run `function`, and returns its reply. Tuples arrive as lists. Raises `HostFailure`."""
         number = next(self._numbers)
         inbox = self._waiting[number] = queue.SimpleQueue()
-        request = {"id": number, "call": name, "root": self._root, "arguments": arguments}
+        request: Request = {
+            "id": number,
+            "call": function.__name__,
+            "root": self._root,
+            "positional": positional,
+            "arguments": arguments,
+        }
         try:
             self._send(json.dumps(request).encode() + b"\n")
             while not (self._ended and inbox.empty()):
@@ -61,9 +84,8 @@ class Channel:
                 if "error" in message:
                     raise HostFailure(**message["error"])
                 if "result" in message:
-                    return message["result"]
-                if on_event:
-                    on_event(message["event"])
+                    return cast(Reply, message["result"])
+                on_news(message["event"])
             raise self._failure()
         finally:
             del self._waiting[number]

@@ -7,13 +7,16 @@ import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Callable, ContextManager, Sequence
+from typing import TYPE_CHECKING, Callable, ContextManager, Sequence
 
 from ..shared.wire import HostError, Json
 from ..system import accounts, disk
 from .client import Blob
 from .hub import Hub
 from .weights import repository_folder
+
+if TYPE_CHECKING:
+    from ..shared.records import StoredRelease
 
 _FILES_AT_ONCE = 4
 
@@ -68,7 +71,7 @@ class Snapshot:
         return os.path.isfile(path) and os.path.getsize(path) == file["size"]
 
 
-def point_at_pins(release: Json) -> None:
+def point_at_pins(release: StoredRelease) -> None:
     """Done at the switch, not while staging, so that an old release that restarts still finds its own."""
     for reference, commit in (release.get("pins") or {}).get("models", {}).items():
         repo, _, revision = reference.partition("@")

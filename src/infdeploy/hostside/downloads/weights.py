@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Sequence
+from typing import TYPE_CHECKING, Sequence
 
 from ..shared.wire import Json
+
+if TYPE_CHECKING:
+    from ..shared.records import StoredRelease
 
 _WEIGHTS = re.compile(r"\.(safetensors|bin|pt|pth|gguf|ckpt|h5|msgpack|ot|onnx|onnx_data|tflite|npz|nemo|engine)$")
 _OF_NO_USE = re.compile(r"\.(md|pdf|png|jpe?g|gif|svg|webp|mp4|wav|mp3|flac|ipynb|zip|tar|gz)$|(^|/)\.git|tfevents")
@@ -20,7 +23,7 @@ def repository_folder(hub_folder: str, repo: str) -> str:
     return f"{hub_folder}/models--{repo.replace('/', '--')}"
 
 
-def lost_models(release: Json) -> list[str]:
+def lost_models(release: StoredRelease) -> list[str]:
     """Those that were staged for this release, and that someone has deleted since."""
     pins = {
         reference.partition("@")[0]: pin for reference, pin in (release.get("pins") or {}).get("models", {}).items()

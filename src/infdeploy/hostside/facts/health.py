@@ -6,6 +6,7 @@ import contextlib
 import os
 import threading
 import time
+from typing import TYPE_CHECKING
 
 from ..probing import logs
 from ..probing.server import GENERATING, NotYet, Server, samples
@@ -13,11 +14,14 @@ from ..probing.timing import Sample, Target, time_generation
 from ..runtimes import Runner, Status, runner_for
 from ..shared.wire import Call, HostError, Json
 from ..state.secrets import Secrets
-from ..state.store import Store, entry_of, is_follower
+from ..state.store import Store, find_kept, is_follower
 from ..system import processes
 from ..system.threads import meanwhile
 from . import hardware
 from .host import observe
+
+if TYPE_CHECKING:
+    from ..shared.records import ReplicaState
 
 LOOP_RESTARTS = 2
 _TOKENS = 24
@@ -53,10 +57,10 @@ def measure_again(call: Call, store: Store, names: list[str], asked: Json) -> Js
 
 
 class _Examination:
-    def __init__(self, store: Store, state: Json, asked: Json) -> None:
+    def __init__(self, store: Store, state: ReplicaState, asked: Json) -> None:
         self._state, self._metrics = state, asked["metrics"]
         self._release = store.release(state["name"], state["current"])
-        self._entry = entry_of(state, state["current"])
+        self._entry = find_kept(state, state["current"]) or {}
         # What happened before the last switch ended, as in a release that was taken back, is not held against it.
         self._settled_at: float = state.get("settled_at") or self._entry["at"]
         self._timeout: float = asked["timeout"] or self._entry["probe"]["request_timeout"]

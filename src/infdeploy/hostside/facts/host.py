@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from typing import TYPE_CHECKING
 
 from ..downloads.weights import lost_models
 from ..gateway import facts
@@ -17,10 +18,13 @@ from ..shared.wire import Call, HostError, Json
 from ..staging import packages
 from ..state import file_drift
 from ..state.secrets import Secrets
-from ..state.store import Store, entry_of, is_follower, probe_of
+from ..state.store import Store, find_kept, is_follower
 from ..system import accounts, commands, disk, machine, network, processes
 from ..system.threads import meanwhile
 from . import versions
+
+if TYPE_CHECKING:
+    from ..shared.records import ReplicaState, StoredRelease
 
 _HEALTH_TIMEOUT = 25
 _PORTS_PER_SERVICE = 256
@@ -72,17 +76,17 @@ def _docker(references: list[str]) -> Json:
     return docker.observe(references)
 
 
-def _replica(store: Store, state: Json, nonce: str, patience: float | None) -> Json:
+def _replica(store: Store, state: ReplicaState, nonce: str, patience: float | None) -> Json:
     seen: Json = {"state": state, "release": None, "running": False}
     installed = store.installed(state)
     if not installed:
         return seen
     release = installed[0]
     runner, secrets = runner_for(store, release), Secrets(store, state["name"])
-    probe = probe_of(state, release["id"])
+    probe = (find_kept(state, release["id"]) or {}).get("probe", {})
     names = [*release["secrets"], *([API_KEY] if release["api_key"] else [])]
     files = {**{path: disk.File(text) for path, text in release["files"].items()}, **secrets.files(release)}
-    launch = entry_of(state, release["id"]).get("launch", {})
+    launch = (find_kept(state, release["id"]) or {}).get("launch", {})
     redact = secrets.redactor()
     found = [*file_drift.of_files(files, redact), *_of_environment(release)]
     seen.update(
@@ -119,7 +123,7 @@ def _replica(store: Store, state: Json, nonce: str, patience: float | None) -> J
     return seen
 
 
-def _of_environment(release: Json) -> list[Json]:
+def _of_environment(release: StoredRelease) -> list[Json]:
     folder = release["environment"]
     try:
         changed = packages.changed(folder) if folder and not release["image"] else {}

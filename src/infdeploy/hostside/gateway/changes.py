@@ -9,12 +9,16 @@ import socket
 import threading
 import time
 from collections import defaultdict
+from typing import TYPE_CHECKING
 
 from ..shared.wire import Call, HostError, Json
 from ..state import overrides
 from ..state.store import Store
 from ..system import disk
 from .proxy import Gateway, gateway_of
+
+if TYPE_CHECKING:
+    from ..shared.records import Run, StoredGatewayRelease, StoredMember
 
 _REACH_TIMEOUT = 5
 _UP_TIMEOUT = 40
@@ -23,12 +27,19 @@ _locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
 
 def apply_gateway(
-    call: Call, store: Store, release: Json, keys: list[str], pem: str | None, source: str, run: Json, force: bool
+    call: Call,
+    store: Store,
+    release: StoredGatewayRelease,
+    keys: list[str],
+    pem: str | None,
+    source: str,
+    run: Run,
+    force: bool,
 ) -> Json:
     """Creates or changes a gateway, and keeps its members. If the change does not take, what was there returns."""
     name = release["name"]
     with _locks[release.get("feeds") or name]:
-        before = store.gateway(name)
+        before = store.find_gateway(name) or {}
         record = {"name": name, "members": {}, "created": time.time(), **before}
         # Keys that a later infdeploy stored are kept.
         release = {**before.get("release", {}), **release}
@@ -55,9 +66,9 @@ def apply_gateway(
     return {"backups": [*backups, *copies.values()]}
 
 
-def remove_gateway(call: Call, store: Store, name: str, run: Json) -> Json:
+def remove_gateway(call: Call, store: Store, name: str, run: Run) -> Json:
     with _lock(store, name):
-        if record := store.gateway(name):
+        if record := (store.find_gateway(name) or {}):
             call.progress("stopping")
             gateway_of(store, record).take_down()
             shutil.rmtree(store.replica(name))
@@ -68,7 +79,7 @@ def remove_gateway(call: Call, store: Store, name: str, run: Json) -> Json:
 def withdraw(call: Call, store: Store, name: str, members: list[str], needs_another: bool) -> Json:
     """Sends these replicas no more requests."""
     with _lock(store, name):
-        gateway = gateway_of(store, store.gateway(name))
+        gateway = gateway_of(store, (store.find_gateway(name) or {}))
         if gateway.record["members"].keys().isdisjoint(members):
             return {}
         if needs_another and gateway.is_serving():
@@ -85,7 +96,7 @@ def withdraw(call: Call, store: Store, name: str, members: list[str], needs_anot
 
 def await_idle(call: Call, store: Store, name: str, members: list[str], timeout: float) -> Json:
     """`open` is the number of requests that outlasted the timeout."""
-    gateway, deadline = gateway_of(store, store.gateway(name)), time.monotonic() + timeout
+    gateway, deadline = gateway_of(store, (store.find_gateway(name) or {})), time.monotonic() + timeout
     count = reported = 0
     counter = None
     while not call.operator_gone.is_set():
@@ -108,7 +119,7 @@ def admit(call: Call, store: Store, name: str, members: dict[str, Json | None], 
     """Adds or returns these replicas, and forgets those that are None."""
     joining = {key: {**one, "address": _reach(one), "out": False} for key, one in members.items() if one}
     with _lock(store, name):
-        gateway = gateway_of(store, store.gateway(name))
+        gateway = gateway_of(store, (store.find_gateway(name) or {}))
         gateway.prove({} if is_proven else joining)
         staying = {key: one for key, one in gateway.record["members"].items() if key not in members}
         for key, member in joining.items():
@@ -135,7 +146,7 @@ def admit(call: Call, store: Store, name: str, members: dict[str, Json | None], 
 
 def _lock(store: Store, name: str) -> threading.Lock:
     """A prefill service's list changes its decode service's gateway."""
-    return _locks[store.gateway(name).get("release", {}).get("feeds") or name]
+    return _locks[(store.find_gateway(name) or {}).get("release", {}).get("feeds") or name]
 
 
 def _change(call: Call, old: Gateway | None, new: Gateway, must_restart: bool) -> None:
@@ -163,7 +174,7 @@ def _edited(gateway: Gateway) -> list[str]:
     return [path for path, file in files.items() if os.path.isfile(path) and not disk.is_intact(path, file)]
 
 
-def _reach(member: Json) -> str:
+def _reach(member: StoredMember) -> str:
     """The IP address at which the replica takes connections from here. A firewall shows now, not to clients."""
     try:
         with socket.create_connection((member["target"], member["port"]), _REACH_TIMEOUT) as connection:

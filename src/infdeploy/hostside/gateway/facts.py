@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+from typing import TYPE_CHECKING
 
 from ..runtimes import Status
 from ..shared.redaction import fingerprint
@@ -12,6 +13,9 @@ from ..shared.wire import HostError, Json
 from ..state import file_drift
 from ..state.store import Store
 from ..system import commands, network, processes
+
+if TYPE_CHECKING:
+    from ..shared.records import GatewayRecord
 
 _OLDEST_HAPROXY = (2, 6)
 
@@ -39,7 +43,7 @@ def _old_haproxy() -> str | None:
     return None
 
 
-def _seen(store: Store, record: Json, nonce: str) -> Json:
+def _seen(store: Store, record: GatewayRecord, nonce: str) -> Json:
     # Most hosts have no gateway, and are spared these imports.
     from .proxy import gateway_of
 

@@ -5,10 +5,13 @@ from __future__ import annotations
 import base64
 import hashlib
 import re
-from typing import Iterator, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Iterator, NamedTuple, Sequence
 
 from ..shared.escaping import haproxy_word
 from ..shared.wire import Json
+
+if TYPE_CHECKING:
+    from ..shared.records import StoredMember
 
 _MARK = re.compile(r"^ *#: (version|count|keys|replicas|replicas, with stored responses)$", re.MULTILINE)
 # A stored response lives on the replica that made it. Its id is learnt from the start of the answer.
@@ -105,7 +108,7 @@ def _backends(pools: list[Json], rules: Sequence[str]) -> Iterator[str]:
             yield f"    server {name} {family}@{member['address']}:{member['port']}{options}"
 
 
-def _requests_to(member: Json) -> Iterator[str]:
+def _requests_to(member: StoredMember) -> Iterator[str]:
     check = f"    http-check send meth GET uri {haproxy_word(member['health'])} ver HTTP/1.1 hdr Host localhost"
     if "key_paths" in member:
         yield "    http-request del-header Authorization"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from typing import Callable, Iterator
+from typing import TYPE_CHECKING, Callable, Iterator
 
 from ..probing import logs
 from ..runtimes import Runner, Status, runner_for
@@ -15,10 +15,13 @@ from ..state.store import Store
 from ..system import disk
 from . import haproxy, haproxy_config
 
+if TYPE_CHECKING:
+    from ..shared.records import GatewayRecord
+
 _START_TIMEOUT = 20
 
 
-def gateway_of(store: Store, record: Json) -> Gateway:
+def gateway_of(store: Store, record: GatewayRecord) -> Gateway:
     release = record["release"]
     if not release.get("router") and not release.get("feeds"):
         return Gateway(store, record)
@@ -33,7 +36,7 @@ class Gateway:
     `out` is written so into the configuration too, and so stays out across a reload, a crash and a reboot.
     """
 
-    def __init__(self, store: Store, record: Json) -> None:
+    def __init__(self, store: Store, record: GatewayRecord) -> None:
         self._store, self.record = store, record
         self.folder = store.gateway_folder(record["name"])
         self.master = haproxy.Master(self.folder)

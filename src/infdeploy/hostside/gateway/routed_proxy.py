@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import shutil
 import time
-from typing import Callable, Iterator
+from typing import TYPE_CHECKING, Callable, Iterator
 
 from ..probing import logs
 from ..runtimes import Status, runner_for
@@ -20,11 +20,14 @@ from ..system.threads import meanwhile
 from . import haproxy, router
 from .proxy import Gateway
 
+if TYPE_CHECKING:
+    from ..shared.records import GatewayRecord, StoredRouter
+
 
 class RoutedGateway(Gateway):
-    def __init__(self, store: Store, record: Json) -> None:
+    def __init__(self, store: Store, record: GatewayRecord) -> None:
         super().__init__(store, record)
-        self.router: Json = record["release"]["router"]
+        self.router: StoredRouter = record["release"]["router"]
         self._router_runner = runner_for(store, self.router)
 
     def status(self) -> Status:
@@ -70,7 +73,7 @@ class RoutedGateway(Gateway):
         return {**super().private_files(folder), f"{folder}/{router.WORKERS}": disk.File(listed, 0o600)}
 
     def prefill_list(self) -> PrefillList | None:
-        record = self._store.gateway(self.router["prefill"]) if self.router["prefill"] else {}
+        record = (self._store.find_gateway(self.router["prefill"]) or {}) if self.router["prefill"] else {}
         return PrefillList(self._store, record) if record and record["release"].get("feeds") else None
 
     def prove(self, joining: Json) -> None:
@@ -194,7 +197,7 @@ class PrefillList(Gateway):
         self.save()
 
     def _front(self) -> RoutedGateway | None:
-        record = self._store.gateway(self.record["release"]["feeds"])
+        record = self._store.find_gateway(self.record["release"]["feeds"]) or {}
         return RoutedGateway(self._store, record) if record and record["release"].get("router") else None
 
 

@@ -9,7 +9,7 @@ import signal
 import socket
 import subprocess
 import tempfile
-from typing import Callable, Iterator
+from typing import TYPE_CHECKING, Callable, Iterator
 
 from ..probing.server import NotYet, Server
 from ..shared.addresses import authority
@@ -17,11 +17,14 @@ from ..shared.wire import HostError, Json
 from ..system import http
 from ..system.threads import comes_true
 
+if TYPE_CHECKING:
+    from ..shared.records import StoredMember, StoredRouter
+
 WORKERS = "workers.json"
 START_TIMEOUT = 60
 
 
-def url_of(member: Json) -> str:
+def url_of(member: StoredMember) -> str:
     return "http://" + authority(member["address"], member["port"])
 
 
@@ -47,7 +50,7 @@ def workers(port: int) -> dict[str, bool]:
         raise ConnectionError("what answers on the router's port is no router") from None
 
 
-def answers(member: Json) -> bool:
+def answers(member: StoredMember) -> bool:
     probe = {"health_endpoint": member["health"], "request_timeout": 30}
     return Server({"bind": member["address"], "port": member["port"]}, probe, member["key"]).health() == 200
 
@@ -68,7 +71,7 @@ def wait_until(holds: Callable[[], bool], problem: str, log: Callable[[], list[s
         raise HostError("gateway-failed", f"SGLang's router {problem}", "its log says why", log())
 
 
-def prove_pair(router: Json, member: Json, partner: Json) -> None:
+def prove_pair(router: StoredRouter, member: StoredMember, partner: StoredMember) -> None:
     """Generates through a router of the two's own, so that no client meets a release before it has passed."""
     probe = member["pairing"]["probe"]
     with _trial_router(router, [member, partner]) as port:
@@ -86,7 +89,7 @@ def prove_pair(router: Json, member: Json, partner: Json) -> None:
 
 
 @contextlib.contextmanager
-def _trial_router(router: Json, members: list[Json]) -> Iterator[int]:
+def _trial_router(router: StoredRouter, members: list[Json]) -> Iterator[int]:
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
         ports = [str(held.getsockname()[1]) for held in (one, other)]
     with tempfile.NamedTemporaryFile("w") as listed:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+from typing import TYPE_CHECKING
 
 from ..shared.layout import UNKNOWN_FLAG
 from ..shared.wire import Call, HostError, Json
@@ -14,9 +15,12 @@ from ..system.threads import exclusively
 from . import haproxy
 from .proxy import gateway_of
 
+if TYPE_CHECKING:
+    from ..shared.records import StoredGatewayRelease, StoredRouter
+
 
 def stage_gateway(
-    call: Call, store: Store, release: Json, keys: list[str], pem: str | None, supervisor: Json | None
+    call: Call, store: Store, release: StoredGatewayRelease, keys: list[str], pem: str | None, supervisor: Json | None
 ) -> Json:
     """Has this host's own HAProxy judge the configuration, while the one before it still serves."""
     if release.get("feeds"):
@@ -50,8 +54,8 @@ def stage_gateway(
     return {}
 
 
-def _stage_router(call: Call, store: Store, name: str, router: Json) -> None:
-    running = store.gateway(name).get("release", {}).get("router") or {}
+def _stage_router(call: Call, store: Store, name: str, router: StoredRouter) -> None:
+    running = (store.find_gateway(name) or {}).get("release", {}).get("router") or {}
     for key in ("port", "metrics_port"):
         found = processes.listeners_on("127.0.0.1", router[key])
         if found and router[key] not in (running.get("port"), running.get("metrics_port")):

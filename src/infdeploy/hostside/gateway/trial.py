@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import time
+from typing import TYPE_CHECKING
 
 from ..probing.server import NotYet, Server
 from ..shared.wire import Call, HostError, Json
 from ..state.store import Store
 from .proxy import gateway_of
 
+if TYPE_CHECKING:
+    from ..shared.records import StoredProbe
 
-def try_gateway(call: Call, store: Store, name: str, probe: Json, model: str) -> Json:
-    gateway = gateway_of(store, store.gateway(name))
+
+def try_gateway(call: Call, store: Store, name: str, probe: StoredProbe, model: str) -> Json:
+    gateway = gateway_of(store, (store.find_gateway(name) or {}))
     probe = {**(probe.get("pairing") or {}).get("probe", probe), "request_timeout": probe["request_timeout"]}
     probe = {**probe, "health_endpoint": "/health", "warmup_max_tokens": 1}
     server = Server(gateway.record["release"], probe, next(iter(gateway.record["keys"]), None))

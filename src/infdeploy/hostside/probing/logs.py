@@ -112,19 +112,24 @@ def _router_record(store: Store, name: str) -> Json:
 
 
 def stream(call: Call, store: Store, name: str, lines: int, follow: bool) -> Json:
-    state = store.state(name) or store.gateway(name) or _router_record(store, name)
+    state = store.find_state(name) or (store.find_gateway(name) or {}) or _router_record(store, name)
     installed = [state["release"]] if "release" in state else store.installed(state) if state else []
     if not installed:
         try:
             with open(store.failure_log(name), encoding="utf-8") as failure:
-                call.send({"lines": failure.read().splitlines()[-lines:] if lines else []})
+                call.send({"kind": "log", "lines": failure.read().splitlines()[-lines:] if lines else []})
         except FileNotFoundError:
             pass
         return {}
 
     def send(batch: list[str]) -> None:
         # Read anew each time, since a key may be changed while its log is followed.
-        call.send({"lines": list(map(Secrets(store, name).redactor(), runner.log_lines(batch, state["created"])))})
+        call.send(
+            {
+                "kind": "log",
+                "lines": list(map(Secrets(store, name).redactor(), runner.log_lines(batch, state["created"]))),
+            }
+        )
 
     runner = runner_for(store, installed[-1])
     # Lines from before this replica existed may hold secrets that the host no longer knows.

@@ -10,7 +10,7 @@ import contextlib
 import os
 import re
 import shlex
-from typing import Iterator, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Iterator, NamedTuple, Sequence
 
 from ..gpus import nvidia_smi
 from ..runtimes import Runner, Status
@@ -20,6 +20,9 @@ from ..state.file_drift import deviation
 from ..state.secrets import Secrets
 from ..system import commands, processes
 from .server import Server
+
+if TYPE_CHECKING:
+    from ..shared.records import Launch, StoredRelease
 
 # What systemd, supervisord and shells add.
 _AMBIENT = re.compile(
@@ -39,7 +42,7 @@ class _Real(NamedTuple):
 def note(runner: Runner, status: Status, secrets: Secrets, server: Server, model: str) -> Json:
     """For a server that has just proved itself."""
     served = server.served_models()
-    launch: Json = {"model": model if model in served else next(iter(served), None)}
+    launch: Launch = {"model": model if model in served else next(iter(served), None)}
     if not runner.obeys_overrides or not status.overrides:
         launch["quirks"] = [one["subject"] for one in _differences(runner, status, secrets)]
     if runner.release["gpus"]:
@@ -51,7 +54,7 @@ def note(runner: Runner, status: Status, secrets: Secrets, server: Server, model
     return launch
 
 
-def of_process(runner: Runner, status: Status, secrets: Secrets, launch: Json) -> list[Json]:
+def of_process(runner: Runner, status: Status, secrets: Secrets, launch: Launch) -> list[Json]:
     found = list(_differences(runner, status, secrets))
     if "quirks" in launch:
         return [one for one in found if one["subject"] not in launch["quirks"]]
@@ -59,7 +62,7 @@ def of_process(runner: Runner, status: Status, secrets: Secrets, launch: Json) -
     return [one for one in found if one["kind"] == "image"]
 
 
-def of_model(server: Server, launch: Json) -> Iterator[Json]:
+def of_model(server: Server, launch: Launch) -> Iterator[Json]:
     served = server.served_models() if launch.get("model") else []
     if served and launch["model"] not in served:
         yield deviation("model", "the served model", launch["model"], ", ".join(served))
@@ -113,7 +116,7 @@ def _differences(runner: Runner, status: Status, secrets: Secrets) -> Iterator[J
             yield deviation("environment", f"the variable {name}", expected, actual + " (other)" * (actual == expected))
 
 
-def _of_program(release: Json, pid: int) -> _Real | None:
+def _of_program(release: StoredRelease, pid: int) -> _Real | None:
     try:
         argv, env = _strings(pid, "cmdline"), _variables(_strings(pid, "environ"))
         is_supervised = release["runtime"] == "supervisor"
@@ -125,7 +128,7 @@ def _of_program(release: Json, pid: int) -> _Real | None:
     return _Real(argv[start:], env, inherited) if argv else None
 
 
-def _of_container(release: Json) -> _Real | None:
+def _of_container(release: StoredRelease) -> _Real | None:
     from ..containers import docker
 
     found = docker.container(release["name"])

@@ -6,11 +6,14 @@ import contextlib
 import json
 import re
 import socket
-from typing import Sequence
+from typing import TYPE_CHECKING, Sequence
 
 from ..shared.wire import HostError, Json
 from ..system import http
 from .answers import Answer, read_answer
+
+if TYPE_CHECKING:
+    from ..shared.records import Check, Listening, StoredProbe
 
 ROUTES = {
     "chat": "/v1/chat/completions",
@@ -38,7 +41,7 @@ class _Rejected(HostError):
     """The server finds fault with the request."""
 
 
-def local_address(release: Json) -> tuple[str, int]:
+def local_address(release: Listening) -> tuple[str, int]:
     bind: str = release["bind"]
     return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bind, bind), release["port"]
 
@@ -66,7 +69,7 @@ def samples(metrics: str, names: Sequence[str]) -> list[float]:
 
 
 class Server:
-    def __init__(self, release: Json, probe: Json, api_key: str | None) -> None:
+    def __init__(self, release: Listening, probe: StoredProbe, api_key: str | None) -> None:
         self._address = local_address(release)
         self._probe, self._api_key, self._prefix = probe, api_key, probe.get("prefix", "")
         self._tls = http.OWN if release.get("tls") or probe.get("tls") else None
@@ -152,7 +155,7 @@ class Server:
             fix = "look at its log, or set `readiness.task` to what this model does"
             raise HostError("no-tokens", f"the server answered a {task} request with nothing in it", fix)
 
-    def check(self, model: str, check: Json) -> str:
+    def check(self, model: str, check: Check) -> str:
         """Returns the answer, without the thinking, if that is as the check expects."""
         prompt, expect = check["prompt"], check["expect"]
         if "max_tokens" not in check:

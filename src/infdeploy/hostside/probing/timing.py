@@ -6,11 +6,14 @@ import contextlib
 import json
 import socket
 import time
-from typing import Any, ContextManager, Iterator, NamedTuple
+from typing import TYPE_CHECKING, Any, ContextManager, Iterator, NamedTuple
 
 from ..shared.wire import HostError, Json
 from ..system import http
 from .server import REJECTED, ROUTES, local_address, request_body, request_headers
+
+if TYPE_CHECKING:
+    from ..shared.records import StoredProbe, StoredRelease
 
 
 class Sample(NamedTuple):
@@ -44,7 +47,7 @@ class Target(NamedTuple):
     prefix: str = ""
 
     @classmethod
-    def of(cls, release: Json, probe: Json, api_key: str | None, model: str) -> Target:
+    def of(cls, release: StoredRelease, probe: StoredProbe, api_key: str | None, model: str) -> Target:
         tls, prefix = http.OWN if probe.get("tls") else None, probe.get("prefix", "")
         return cls(local_address(release), api_key, probe["task"], model, probe["greedy_sampling"], tls, prefix)
 

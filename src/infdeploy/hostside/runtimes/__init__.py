@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import importlib
+from typing import TYPE_CHECKING
 
 from ..shared.layout import Layout
-from ..shared.wire import Json
 from .base import Runner, Status
+
+if TYPE_CHECKING:
+    from ..shared.records import Program
 
 __all__ = ["Runner", "Status", "runner_for"]
 
 
-def runner_for(layout: Layout, release: Json) -> Runner:
+def runner_for(layout: Layout, release: Program) -> Runner:
     kind = "claim" if (release.get("group") or {}).get("is_claim") else release["runtime"]
     runner: Runner = importlib.import_module(f"{__name__}.{kind}").RUNNER(layout, release)
     return runner

@@ -1,11 +1,13 @@
 from __future__ import annotations
 
 import abc
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..shared.layout import Layout
-from ..shared.wire import Json
 from ..system import processes
+
+if TYPE_CHECKING:
+    from ..shared.records import Program
 
 # How long a runtime may take over a stop. The roles kill the server well before that.
 STOP_TIMEOUT = 600
@@ -34,7 +36,7 @@ class Runner(abc.ABC):
 
     obeys_overrides = False
 
-    def __init__(self, layout: Layout, release: Json) -> None:
+    def __init__(self, layout: Layout, release: Program) -> None:
         self.layout, self.release = layout, release
         self.name: str = release["name"]
 

@@ -1,16 +1,27 @@
-"""What every call from the operator has to work with, and how it fails."""
+"""What both ends of a channel agree on: the lines that they send, and the one form that a failure has."""
 
 from __future__ import annotations
 
 import errno
 import os
-import threading
-from typing import Any, Callable, Dict, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Dict, Sequence
 
+if TYPE_CHECKING:
+    import threading
+
+    from .messages import Failure, News
+
+# For data whose shape is another program's, or nobody's.
 Json = Dict[str, Any]
+
+# Starts every line that is ours, so that whatever a login shell prints is ignored.
+MARK = "infdeploy> "
+HEARTBEAT_SECONDS = 5
 
 
 class HostError(Exception):
+    """Is how every call fails. The operator gets it as a `HostFailure`. `log` has the lines that tell why."""
+
     def __init__(self, code: str, message: str, fix: str, log: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.code, self.message, self.fix, self.log = code, message, fix, list(log)
@@ -25,18 +36,45 @@ class HostError(Exception):
             return cls("disk-full", str(error), "free some space there and run again")
         return cls("host-error", str(error), "repair that on the host and run again")
 
-    def to_json(self) -> Json:
+    @classmethod
+    def from_exception(cls, error: Exception) -> HostError:
+        if isinstance(error, HostError):
+            return error
+        if isinstance(error, OSError):
+            return cls.from_os_error(error)
+        import traceback
+
+        # The error's own text is left out, as it could quote a secret.
+        frames = [f"{one.filename}:{one.lineno} in {one.name}" for one in traceback.extract_tb(error.__traceback__)]
+        return cls("internal", f"infdeploy hit a bug: {type(error).__name__} on the host", "please report this", frames)
+
+    def to_json(self) -> Failure:
         return {"code": self.code, "message": self.message, "fix": self.fix, "log": self.log}
 
 
 class Call:
-    def __init__(self, send: Callable[[Json], None], operator_gone: threading.Event) -> None:
+    """Lets a function that is answering a call tell the operator things meanwhile."""
+
+    def __init__(self, send: Callable[[News], None], operator_gone: threading.Event) -> None:
         self.send = send
         self.operator_gone = operator_gone
 
     def progress(self, phase: str, detail: str = "") -> None:
-        self.send({"phase": phase, "detail": detail})
+        self.send({"kind": "progress", "phase": phase, "detail": detail})
+
+    def warn(self, warning: HostError) -> None:
+        self.send({"kind": "warning", "warning": warning.to_json()})
+
+    def note_backup(self, path: str) -> None:
+        """Says where the copy is of a file that someone had changed by hand."""
+        self.send({"kind": "backup", "path": path})
 
     def through(self, redact: Callable[[str], str]) -> Call:
-        """The same call, with its progress redacted."""
-        return Call(lambda event: self.send({key: redact(text) for key, text in event.items()}), self.operator_gone)
+        """Returns the same call, with its progress redacted."""
+
+        def send(news: News) -> None:
+            if news["kind"] == "progress":
+                news = {**news, "detail": redact(news["detail"])}
+            self.send(news)
+
+        return Call(send, self.operator_gone)

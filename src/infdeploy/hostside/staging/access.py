@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
+from typing import TYPE_CHECKING
 
-from ..shared.wire import HostError, Json
+from ..shared.wire import HostError
 from ..system import accounts, commands
+
+if TYPE_CHECKING:
+    from ..shared.records import StoredRelease
 
 _FIRST_DENIED = """\
 import os, sys
@@ -23,7 +27,7 @@ _WEIGHT_FILES_TRIED = 200
 _NOT_THERE = 42
 
 
-def check(release: Json) -> None:
+def check(release: StoredRelease) -> None:
     account, model, program = release["account"], release["model_path"], release["argv"][0]
     wanted = [(path, os.W_OK | os.X_OK, "write to") for path in (release["home"], f"{release['model_cache']}/hub")]
     if model:
@@ -54,7 +58,7 @@ def check_router(program: str) -> None:
         raise HostError("no-access", f'SGLang\'s router runs as "nobody", who cannot run {program}', fix)
 
 
-def _check_image_has(program: str, release: Json) -> None:
+def _check_image_has(program: str, release: StoredRelease) -> None:
     """Only where the image alone decides, and has a shell to ask."""
     if "/" in program or "PATH" in release["env"] or release["host_volumes"]:
         return

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import uuid
-from typing import Sequence
+from typing import TYPE_CHECKING, Sequence
 
 from ..containers import docker
 from ..probing.diagnosis import diagnose
-from ..shared.wire import Call, HostError, Json
+from ..shared.wire import Call, HostError
 from ..system import commands
+
+if TYPE_CHECKING:
+    from ..shared.records import StoredRelease
 
 _TIMEOUT = 300
 # Docker's own statuses: it could not create the container, run its program, or find that.
@@ -16,7 +19,7 @@ _NOT_STARTED = (125, 126, 127)
 _DOES_NOTHING = "true"
 
 
-def check_gpus(call: Call, release: Json) -> None:
+def check_gpus(call: Call, release: StoredRelease) -> None:
     """What keeps this container from its GPUs would also keep the old replica from coming back."""
     call.progress("trying the container")
     argv = command(release, _DOES_NOTHING, f"infdeploy-trial-{uuid.uuid4().hex[:12]}", None)
@@ -24,7 +27,7 @@ def check_gpus(call: Call, release: Json) -> None:
     judge(release["image"], _DOES_NOTHING, status, output, may_be_absent=True)
 
 
-def command(release: Json, program: str, name: str, workdir: str | None) -> list[str]:
+def command(release: StoredRelease, program: str, name: str, workdir: str | None) -> list[str]:
     options = ["--rm", "--name", name, "--network", "none", "--no-healthcheck", "--entrypoint", program]
     # Engines load the driver's library before they parse anything, though they take no memory for it.
     gpus = [str(index) for index in release["gpus"]]

@@ -8,17 +8,20 @@ import shutil
 import sys
 import urllib.error
 import urllib.request
-from typing import Mapping
+from typing import TYPE_CHECKING, Mapping
 
 from ..downloads.client import PROXY_VARIABLES
-from ..shared.wire import Call, HostError, Json
+from ..shared.wire import Call, HostError
 from ..system import commands, disk
 from . import packages
+
+if TYPE_CHECKING:
+    from ..shared.records import Install
 
 _INSTALL_TIMEOUT = 4 * 3600
 
 
-def ensure(call: Call, folder: str, install: Json, variables: Mapping[str, str]) -> None:
+def ensure(call: Call, folder: str, install: Install, variables: Mapping[str, str]) -> None:
     if os.path.exists(packages.marker(folder)):
         _repair(call, folder, install, variables)
         return
@@ -33,7 +36,7 @@ def ensure(call: Call, folder: str, install: Json, variables: Mapping[str, str])
         raise
 
 
-def _repair(call: Call, folder: str, install: Json, variables: Mapping[str, str]) -> None:
+def _repair(call: Call, folder: str, install: Install, variables: Mapping[str, str]) -> None:
     changed = packages.changed(folder)
     if any(built for built, _ in changed.values()):
         # By the same requirements first, since one that came from a file or a URL is on no index.
@@ -44,7 +47,7 @@ def _repair(call: Call, folder: str, install: Json, variables: Mapping[str, str]
         commands.must([*packages.pip(folder), "uninstall", "--yes", "--", *added], 600)
 
 
-def _install(call: Call, folder: str, install: Json, variables: Mapping[str, str], *arguments: str) -> None:
+def _install(call: Call, folder: str, install: Install, variables: Mapping[str, str], *arguments: str) -> None:
     status, output = commands.run(
         [*packages.pip(folder), "install", "--progress-bar=off", *_index_options(install), *arguments],
         _INSTALL_TIMEOUT,
@@ -64,7 +67,7 @@ def _create(call: Call, folder: str, python: str) -> None:
         raise HostError("no-venv", f"{python} cannot make a virtual environment", fix, output[-8:])
 
 
-def _index_options(install: Json) -> list[str]:
+def _index_options(install: Install) -> list[str]:
     extra = [*install.get("extra_index_urls", ()), *filter(_is_reachable, install.get("optional_index_urls", ()))]
     return [
         *([f"--index-url={install['index_url']}"] if "index_url" in install else []),

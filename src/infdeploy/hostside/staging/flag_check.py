@@ -11,13 +11,16 @@ import sys
 import tempfile
 import time
 import uuid
-from typing import Sequence
+from typing import TYPE_CHECKING, Sequence
 
 from ..containers import docker
 from ..shared.layout import UNKNOWN_FLAG
 from ..shared.wire import Call, HostError, Json
 from ..system import accounts, commands, processes
 from . import container_trial
+
+if TYPE_CHECKING:
+    from ..shared.records import StoredRelease
 
 # Importing vLLM from a cold disk takes minutes.
 _TIMEOUT = 300
@@ -39,7 +42,7 @@ os.execv(sys.argv[4], sys.argv[4:])
 """
 
 
-def check(call: Call, release: Json, asked: Json, workdir: str | None) -> str | None:
+def check(call: Call, release: StoredRelease, asked: Json, workdir: str | None) -> str | None:
     """Raises `HostError` if the engine refuses a flag. Returns why not, if it cannot say."""
     call.progress("checking flags")
     status, text = _ask(call, release, asked["arguments"], workdir)
@@ -80,7 +83,7 @@ def _listed_flags(lines: list[str]) -> set[str]:
     return listed
 
 
-def _ask(call: Call, release: Json, arguments: list[str], workdir: str | None) -> tuple[int | None, str]:
+def _ask(call: Call, release: StoredRelease, arguments: list[str], workdir: str | None) -> tuple[int | None, str]:
     """The exit status and output. No status if it had to be stopped."""
     container = f"infdeploy-flags-{uuid.uuid4().hex[:12]}" if release["image"] else None
     if container:

@@ -8,6 +8,7 @@ import io
 import os
 import pwd
 import shutil
+from typing import TYPE_CHECKING
 
 from ..shared.layout import SERVICE_ACCOUNT
 from ..shared.redaction import Redactor
@@ -17,8 +18,11 @@ from ..system import commands, disk, processes
 from ..system.threads import exclusively
 from . import access
 
+if TYPE_CHECKING:
+    from ..shared.records import StoredRelease
 
-def prepare(call: Call, store: Store, release: Json) -> Json:
+
+def prepare(call: Call, store: Store, release: StoredRelease) -> Json:
     """What is quick to do and quick to fail, ahead of any download."""
     _check_address(release["bind"])
     _prepare_folders(store, release)
@@ -28,7 +32,7 @@ def prepare(call: Call, store: Store, release: Json) -> Json:
 def stage(
     call: Call,
     store: Store,
-    release: Json,
+    release: StoredRelease,
     secrets: dict[str, str],
     registry_auth: Json | None,
     bundle: str | None,
@@ -75,7 +79,7 @@ def _check_address(address: str) -> None:
         raise HostError("bad-bind", f"{address} is not an address of this host", fix)
 
 
-def _prepare_folders(store: Store, release: Json) -> None:
+def _prepare_folders(store: Store, release: StoredRelease) -> None:
     account = release["account"]
     # Weights belong to the default account even when a container, as root, is the first to fetch some.
     cache_owner = account or (SERVICE_ACCOUNT if release["model_cache"] == store.models else None)
@@ -122,7 +126,7 @@ def _unpack(encoded: str, folder: str) -> None:
     os.rename(partial, folder)
 
 
-def _stage_image(call: Call, release: Json, registry_auth: Json | None) -> None:
+def _stage_image(call: Call, release: StoredRelease, registry_auth: Json | None) -> None:
     from ..containers import docker
 
     if release["runtime"] == "compose":
@@ -137,7 +141,7 @@ def _stage_image(call: Call, release: Json, registry_auth: Json | None) -> None:
         raise HostError("image-user", f'the image runs as "{user}", which could not write to its caches', fix)
 
 
-def _check_flags(call: Call, store: Store, release: Json, flags: Json) -> str | None:
+def _check_flags(call: Call, store: Store, release: StoredRelease, flags: Json) -> str | None:
     from . import flag_check
 
     return flag_check.check(call, release, flags, store.bundle(release["bundle"]) if release["bundle"] else None)

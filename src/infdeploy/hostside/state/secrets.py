@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
-from typing import Mapping
+from typing import TYPE_CHECKING, Mapping
 
 from ..shared import escaping
 from ..shared.layout import API_KEY, Layout
 from ..shared.redaction import Redactor
-from ..shared.wire import Json
 from ..system import disk
+
+if TYPE_CHECKING:
+    from ..shared.records import StoredRelease
 
 _RETIRED_KEPT = 20
 _ENV_LINES = {
@@ -42,16 +44,16 @@ class Secrets:
     def redactor(self) -> Redactor:
         return Redactor([*self.values.values(), *self._retired])
 
-    def api_key(self, release: Json) -> str | None:
+    def api_key(self, release: StoredRelease) -> str | None:
         return self.values.get(API_KEY) if release["api_key"] else None
 
-    def variables(self, release: Json) -> dict[str, str]:
+    def variables(self, release: StoredRelease) -> dict[str, str]:
         variables = {name: self.values.get(name, "") for name in release["secrets"]}
         if "env" in (release["api_key"] or {}):
             variables[release["api_key"]["env"]] = self.values.get(API_KEY, "")
         return variables
 
-    def files(self, release: Json) -> dict[str, disk.File]:
+    def files(self, release: StoredRelease) -> dict[str, disk.File]:
         variables, route, key = self.variables(release), release["api_key"] or {}, self.values.get(API_KEY, "")
         files = {}
         if release.get("config") is not None:

@@ -7,19 +7,27 @@ import fcntl
 import json
 import os
 import time
+from typing import TYPE_CHECKING
 
 from ..shared.layout import FORMAT, Layout
-from ..shared.wire import HostError, Json
+from ..shared.wire import HostError
 from ..system import disk
 
-IDENTITY = ("name", "service", "namespace", "slot")
+if TYPE_CHECKING:
+    from ..shared.records import (
+        GatewayRecord,
+        HistoryLine,
+        Identity,
+        KeptRelease,
+        ReplicaState,
+        Run,
+        StoredGatewayRelease,
+        StoredRelease,
+    )
 
 
 class Store(Layout):
-    """
-    A replica's state has its identity, `source` (the file that deployed it), `releases` (oldest first, each with the
-    probe that proved it), `current` (the id of one of those, or None) and `pending` (the switch under way, or None).
-    """
+    """Reads and writes the records in one state folder."""
 
     def check_format(self) -> None:
         found = (disk.read_json(f"{self.root}/format.json") or {}).get("format", FORMAT)
@@ -57,41 +65,61 @@ class Store(Layout):
     def names(self) -> list[str]:
         return sorted(os.listdir(self.replicas)) if os.path.isdir(self.replicas) else []
 
-    def states(self) -> list[Json]:
-        return [state for state in map(self.state, self.names()) if state]
+    def states(self) -> list[ReplicaState]:
+        return [state for state in map(self.find_state, self.names()) if state]
 
-    def state(self, name: str) -> Json:
-        """Empty if the host has no such replica."""
-        return disk.read_json(self.state_file(name)) or {}
+    def find_state(self, name: str) -> ReplicaState | None:
+        state: ReplicaState | None = disk.read_json(self.state_file(name))
+        return state
+
+    def state(self, name: str) -> ReplicaState:
+        """Reads the state of a replica that the operator has seen here."""
+        state = self.find_state(name)
+        if state is None:
+            raise HostError("missing", f"the host no longer has {name}", "run `infdeploy up`")
+        return state
 
     def state_file(self, name: str) -> str:
         return f"{self.replica(name)}/state.json"
 
-    def save(self, state: Json) -> None:
+    def save(self, state: ReplicaState) -> None:
         disk.write_json(self.state_file(state["name"]), state)
 
-    def gateways(self) -> list[Json]:
-        return [record for record in map(self.gateway, self.names()) if record]
+    def gateways(self) -> list[GatewayRecord]:
+        return [record for record in map(self.find_gateway, self.names()) if record]
 
-    def gateway(self, name: str) -> Json:
-        return disk.read_json(self.gateway_record(name)) or {}
+    def find_gateway(self, name: str) -> GatewayRecord | None:
+        record: GatewayRecord | None = disk.read_json(self.gateway_record(name))
+        return record
 
-    def release(self, name: str, release_id: str) -> Json:
+    def gateway(self, name: str) -> GatewayRecord:
+        """Reads the record of a gateway that the operator has seen here."""
+        record = self.find_gateway(name)
+        if record is None:
+            raise HostError("missing", f"the host no longer has {name}", "run `infdeploy up`")
+        return record
+
+    def release(self, name: str, release_id: str) -> StoredRelease:
         path = self._release_path(name, release_id)
-        release: Json | None = disk.read_json(path)
+        release: StoredRelease | None = disk.read_json(path)
         if release is None:
             raise HostError("state-damaged", f"{path} is missing", "restore that file from a backup")
         return release
 
-    def installed(self, state: Json) -> list[Json]:
-        """The releases that may have files or processes: two, after a switch that was cut short."""
+    def current_release(self, state: ReplicaState) -> StoredRelease:
+        if state["current"] is None:
+            raise HostError("missing", f"{state['name']} has never started", "run `infdeploy up`")
+        return self.release(state["name"], state["current"])
+
+    def installed(self, state: ReplicaState) -> list[StoredRelease]:
+        """Lists the releases that may have files or processes: two, after a switch that was cut short."""
         ids = dict.fromkeys([state["current"], state["pending"]])
         return [self.release(state["name"], release_id) for release_id in ids if release_id]
 
-    def add_release(self, release: Json) -> None:
+    def add_release(self, release: StoredRelease) -> None:
         disk.write_json(self._release_path(release["name"], release["id"]), release)
 
-    def drop_unlisted_releases(self, state: Json) -> None:
+    def drop_unlisted_releases(self, state: ReplicaState) -> None:
         folder = f"{self.replica(state['name'])}/releases"
         for file in set(os.listdir(folder)) - {f"{entry['id']}.json" for entry in state["releases"]}:
             disk.delete(f"{folder}/{file}")
@@ -108,11 +136,19 @@ class Store(Layout):
         return shutil.copy(path, folder)
 
     def record(
-        self, run: Json, of: Json, action: str, outcome: str, release: str | None = None, previous: str | None = None
+        self,
+        run: Run,
+        of: Identity | StoredGatewayRelease,
+        action: str,
+        outcome: str,
+        release: str | None = None,
+        previous: str | None = None,
     ) -> None:
-        """A switch is entered as interrupted when it begins, and again when it ends. No switch fails for this."""
-        entry = {**run, **{key: of.get(key) for key in IDENTITY}, "at": time.time(), "action": action}
+        """Adds a line to the history. A switch is entered as interrupted when it begins, and again when it ends."""
+        identity = {"name": of["name"], "service": of["service"], "namespace": of["namespace"], "slot": of.get("slot")}
+        entry = {**run, **identity, "at": time.time(), "action": action}
         entry.update(outcome=outcome, release=release, previous=previous)
+        # No switch fails for want of this line.
         with contextlib.suppress(OSError), open(f"{self.root}/history.jsonl", "ab+", buffering=0) as stream:
             # A power cut or a full disk may have left half a line.
             size = stream.seek(0, os.SEEK_END)
@@ -120,7 +156,7 @@ class Store(Layout):
             stream.write(mending + json.dumps(entry, sort_keys=True).encode() + b"\n")
             os.fsync(stream.fileno())
 
-    def history(self) -> list[Json]:
+    def history(self) -> list[HistoryLine]:
         entries = []
         with contextlib.suppress(FileNotFoundError), open(f"{self.root}/history.jsonl", "rb") as stream:
             for line in stream:
@@ -132,20 +168,34 @@ class Store(Layout):
         return f"{self.replica(name)}/releases/{release_id}.json"
 
 
-def new_state(release: Json, source: str) -> Json:
-    identity = {key: release[key] for key in IDENTITY}
-    return {**identity, "source": source, "created": time.time(), "releases": [], "current": None, "pending": None}
+def new_state(release: StoredRelease, source: str) -> ReplicaState:
+    return {
+        "name": release["name"],
+        "service": release["service"],
+        "namespace": release["namespace"],
+        "slot": release["slot"],
+        "source": source,
+        "created": time.time(),
+        "releases": [],
+        "current": None,
+        "pending": None,
+    }
 
 
-def entry_of(state: Json, release_id: str) -> Json:
-    return next((entry for entry in state["releases"] if entry["id"] == release_id), {})
+def find_kept(state: ReplicaState, release_id: str | None) -> KeptRelease | None:
+    """Finds a release among those that have proved themselves. One whose first start was cut short is not."""
+    return next((kept for kept in state["releases"] if kept["id"] == release_id), None)
 
 
-def is_follower(release: Json) -> bool:
-    """Of a replica that spans hosts, only rank 0 takes requests."""
-    return bool((release.get("group") or {}).get("rank"))
+def kept(state: ReplicaState, release_id: str | None) -> KeptRelease:
+    found = find_kept(state, release_id)
+    if found is None:
+        message = f"{state['name']} no longer keeps release {release_id}"
+        raise HostError("release-not-kept", message, "run `infdeploy up`")
+    return found
 
 
-def probe_of(state: Json, release_id: str) -> Json:
-    probe: Json = entry_of(state, release_id).get("probe", {})
-    return probe
+def is_follower(release: StoredRelease) -> bool:
+    """Tells whether it is a rank other than 0, which takes no requests."""
+    group = release.get("group")
+    return bool(group and group["rank"])

@@ -6,6 +6,7 @@ import contextlib
 import os
 import resource
 import shutil
+from typing import TYPE_CHECKING
 
 from ..probing.server import NotYet, Server
 from ..runtimes.by_hand import record_path
@@ -17,12 +18,22 @@ from ..system import disk, processes
 from ..unmanaged import find
 from ..unmanaged.restarters import _program
 
+if TYPE_CHECKING:
+    from ..shared.records import Run, StoredProbe, StoredRelease
+
 RUNTIME = "by_hand"
 _HEALTH_ROUTES = ("/health", "/v1/models", "/")
 
 
 def enrol(
-    call: Call, store: Store, pid: int, release: Json, probe: Json, api_key: str | None, source: str, run: Json
+    call: Call,
+    store: Store,
+    pid: int,
+    release: StoredRelease,
+    probe: StoredProbe,
+    api_key: str | None,
+    source: str,
+    run: Run,
 ) -> Json:
     entry = next((one for one in find.servers(store) if (one["pid"], one["port"]) == (pid, release["port"])), None)
     if entry is None:
@@ -50,7 +61,7 @@ def enrol(
 
 def disown(call: Call, store: Store, name: str) -> Json:
     """A server that was not replaced after all is its owner's again. One that is down keeps its record."""
-    state = store.state(name)
+    state = store.find_state(name) or {}
     release = store.release(name, state["current"]) if state and state["current"] and not state["pending"] else {}
     if release.get("runtime") == RUNTIME and release["port"] in {one["port"] for one in find.servers(store)}:
         disk.delete(store.state_file(name))
@@ -58,7 +69,9 @@ def disown(call: Call, store: Store, name: str) -> Json:
     return {}
 
 
-def _as_it_answers(release: Json, probe: Json, api_key: str | None) -> tuple[Json, Json, str, list[Json]]:
+def _as_it_answers(
+    release: StoredRelease, probe: StoredProbe, api_key: str | None
+) -> tuple[Json, Json, str, list[Json]]:
     """When it is started again, it is held only to what it can do now."""
     answering = (
         route

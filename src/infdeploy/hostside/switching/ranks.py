@@ -8,17 +8,20 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..runtimes import runner_for
 from ..shared.wire import Call, HostError, Json
 from ..state import overrides
-from ..state.store import Store, is_follower, new_state, probe_of
+from ..state.store import Store, find_kept, is_follower, new_state
 from ..system import disk
 from . import switch as switching
 from .readiness import Readiness
 from .replica import Replica
 from .speed_gate import SpeedGate
+
+if TYPE_CHECKING:
+    from ..shared.records import Run
 
 # Beyond its time to load, rank 0 has requests to answer.
 _JUDGING_SECONDS = 3600
@@ -48,7 +51,7 @@ class _Switch:
 
     def begin(
         self,
-        run: Json,
+        run: Run,
         new: Json | None,
         kept: str | None,
         fallback: str | None,
@@ -61,13 +64,13 @@ class _Switch:
         `fallback` is the id of the group to return to, or of the release where that had none.
         """
         store, name = self._store, self._name
-        state = self._state = store.state(name) or (new_state(new["release"], new["source"]) if new else {})
+        state = self._state = store.find_state(name) or (new_state(new["release"], new["source"]) if new else {})
         self._run, self._found = run, (state["current"], state["pending"])
         self._source: str = (new or state)["source"]
         self._keep: int = new["keep"] if new else len(state["releases"])
         self._overrides: list[str] = new["set_aside"] if new else []
         self._release = new["release"] if new else store.release(name, kept) if kept else None
-        self._probe = new["probe"] if new else probe_of(state, kept or "")
+        self._probe = new["probe"] if new else (find_kept(state, kept or "") or {}).get("probe", {})
         releases = (store.release(name, entry["id"]) for entry in state["releases"])
         self._fallback = next((one for one in releases if (one.get("group") or one)["id"] == fallback), None)
         self._target = self._release["id"] if self._release else None
@@ -148,7 +151,7 @@ class _Switch:
         self._overrides = []
         self._release, self._gate, self._readiness = self._fallback if restores else None, None, None
         if self._release:
-            self._probe = probe_of(self._state, self._release["id"])
+            self._probe = (find_kept(self._state, self._release["id"]) or {}).get("probe", {})
             self._call.progress("restoring", f"release {self._release['id']}")
 
     def give_up(self, cause: str) -> Json:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ipaddress
 import itertools
 import time
-from typing import Callable
+from typing import TYPE_CHECKING, Callable
 
 from ..probing import logs
 from ..probing.server import NotYet, Server
@@ -13,6 +13,9 @@ from ..probing.stalls import StallWatch
 from ..runtimes import Runner, Status
 from ..shared.wire import Call, HostError, Json
 from ..system import processes
+
+if TYPE_CHECKING:
+    from ..shared.records import StoredProbe
 
 _PROGRESS_INTERVAL = 2
 # A health route that does not exist will not appear by waiting for half an hour.
@@ -23,7 +26,7 @@ _NO_ROUTE = (301, 302, 307, 308, 400, 401, 403, 404, 405)
 
 
 class Readiness:
-    def __init__(self, call: Call, runner: Runner, probe: Json, api_key: str | None, since: float) -> None:
+    def __init__(self, call: Call, runner: Runner, probe: StoredProbe, api_key: str | None, since: float) -> None:
         self._call, self._runner, self._probe, self._since = call, runner, probe, since
         self._server = Server(runner.release, probe, api_key)
         self.first = runner.status()

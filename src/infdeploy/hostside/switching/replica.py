@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from typing import Callable, Iterator
+from typing import TYPE_CHECKING, Callable, Iterator
 
 from ..gpus.watch import GpuWatch
 from ..probing import logs, process_drift
@@ -13,16 +13,19 @@ from ..probing.server import Server
 from ..runtimes import Status, runner_for
 from ..shared.wire import Call, HostError, Json
 from ..state.secrets import Secrets
-from ..state.store import Store, is_follower, probe_of
+from ..state.store import Store, find_kept, is_follower
 from ..system import disk, processes
 from . import speed_gate
 from .readiness import Readiness
+
+if TYPE_CHECKING:
+    from ..shared.records import ReplicaState, Run, StoredProbe, StoredRelease
 
 _PORT_RELEASE_TIMEOUT = 15
 
 
 class Replica:
-    def __init__(self, call: Call, store: Store, state: Json, run: Json) -> None:
+    def __init__(self, call: Call, store: Store, state: ReplicaState, run: Run) -> None:
         self._call, self._store, self._state, self._run = call, store, state, run
         self._name: str = state["name"]
         self._secrets = Secrets(store, self._name)
@@ -35,7 +38,7 @@ class Replica:
         self.drafts = disk.Drafts(store.replica(self._name))
         self.report: Json = {"backups": [], "warnings": []}
 
-    def keep_hand_edits(self, *coming: Json) -> None:
+    def keep_hand_edits(self, *coming: StoredRelease) -> None:
         versions = [self._files(release) for release in (*self._installed, *coming)]
         for path in {path for files in versions for path in files}:
             if os.path.isfile(path) and not any(
@@ -48,7 +51,7 @@ class Replica:
 
     def drain(self, timeout: float | None = None) -> None:
         """The engines cut open streams when they are stopped."""
-        probe = probe_of(self._state, self._state["current"])
+        probe = (find_kept(self._state, self._state["current"]) or {}).get("probe", {})
         has_gauges = probe and probe["busy_gauges"] and not is_follower(self._installed[0])
         if not has_gauges or not runner_for(self._store, self._installed[0]).status().running:
             return
@@ -63,10 +66,10 @@ class Replica:
             self._call.progress("draining", f"requests still running: {running:g}")
             time.sleep(0.1)
 
-    def measurer(self, release: Json, probe: Json, model: str) -> speed_gate.Measure:
+    def measurer(self, release: StoredRelease, probe: StoredProbe, model: str) -> speed_gate.Measure:
         return speed_gate.measurer(release, probe, self._secrets.api_key(release), model)
 
-    def prepare(self, release: Json, previous: Json | None, secrets: dict[str, str]) -> None:
+    def prepare(self, release: StoredRelease, previous: StoredRelease | None, secrets: dict[str, str]) -> None:
         """Takes all the disk space that the switch and its undoing need, while the old server still runs."""
         if self._state["pending"]:
             # The journal has room for one switch, so what is left of the last one goes first.
@@ -79,16 +82,16 @@ class Replica:
         self._state["pending"] = release["id"]
         self._store.save(self._state)
 
-    def change_to(self, release: Json, probe: Json, gate: speed_gate.SpeedGate | None = None) -> Json:
+    def change_to(self, release: StoredRelease, probe: StoredProbe, gate: speed_gate.SpeedGate | None = None) -> Json:
         self.stop_for(release)
         return self.prove(release, probe, self.launch(release, probe), gate)
 
-    def stop_for(self, release: Json) -> None:
+    def stop_for(self, release: StoredRelease) -> None:
         self._since = None
         with self.explaining(release):
             self._stop(release)
 
-    def launch(self, release: Json, probe: Json) -> Readiness:
+    def launch(self, release: StoredRelease, probe: StoredProbe) -> Readiness:
         runner = runner_for(self._store, release)
         with self.explaining(release):
             self._install(release)
@@ -106,8 +109,8 @@ class Replica:
 
     def prove(
         self,
-        release: Json,
-        probe: Json,
+        release: StoredRelease,
+        probe: StoredProbe,
         readiness: Readiness,
         gate: speed_gate.SpeedGate | None = None,
         is_called_off: Callable[[], bool] = lambda: False,
@@ -119,14 +122,14 @@ class Replica:
             self.report["warnings"] += [*proof.pop("warnings", ()), *verdict.pop("warnings", ())]
             return {**proof, **verdict}
 
-    def require_gpu_use(self, release: Json, probe: Json) -> None:
+    def require_gpu_use(self, release: StoredRelease, probe: StoredProbe) -> None:
         # With no request made, a server that loads on demand would rightly hold nothing yet. Nor need each Ray node.
         if release["gpus"] and probe["task"] != "none" and not (release.get("group") or {}).get("has_launcher"):
             runner = runner_for(self._store, release)
             self._gpus.require_use(set(runner.pids(runner.status())))
 
     @contextlib.contextmanager
-    def explaining(self, release: Json) -> Iterator[None]:
+    def explaining(self, release: StoredRelease) -> Iterator[None]:
         try:
             yield
         except (HostError, OSError) as caught:
@@ -136,7 +139,7 @@ class Replica:
                 disk.write(self._store.failure_log(self._name), disk.File("\n".join(log), 0o600))
             raise error from None
 
-    def commit(self, release: Json, probe: Json, proof: Json, keep: int) -> None:
+    def commit(self, release: StoredRelease, probe: StoredProbe, proof: Json, keep: int) -> None:
         now = time.time()
         first_at = next((kept["first_at"] for kept in self._state["releases"] if kept["id"] == release["id"]), now)
         entry = {"id": release["id"], "probe": probe, "run": self._run["run"], "at": now, "first_at": first_at}
@@ -147,7 +150,7 @@ class Replica:
         self.close_journal(current=release["id"], releases=releases, model=proof["model"])
         disk.delete(self._store.failure_log(self._name))
 
-    def restore(self, previous: Json | None) -> bool:
+    def restore(self, previous: StoredRelease | None) -> bool:
         """Brings back and proves the previous release. Failing that, leaves nothing running to crash in a loop."""
         restored = False
         self.drafts.give_up_reserve()
@@ -157,7 +160,7 @@ class Replica:
         if previous:
             self._call.progress("restoring", f"release {previous['id']}")
             try:
-                self.change_to(previous, probe_of(self._state, previous["id"]))
+                self.change_to(previous, (find_kept(self._state, previous["id"]) or {}).get("probe", {}))
                 restored = True
             except HostError as error:
                 self.report["restore_error"] = error.to_json()
@@ -175,7 +178,7 @@ class Replica:
     def take_down(self) -> None:
         self._stop(None)
 
-    def _launch(self, release: Json, probe: Json, model: str) -> Json:
+    def _launch(self, release: StoredRelease, probe: StoredProbe, model: str) -> Json:
         server = Server(release, probe, self._secrets.api_key(release))
         # A server that has proved itself is not taken back for want of these notes.
         with contextlib.suppress(HostError, OSError):
@@ -189,11 +192,11 @@ class Replica:
         self._state.update(changes, pending=None)
         self._store.drop_unlisted_releases(self._state)
 
-    def _files(self, release: Json) -> dict[str, disk.File]:
+    def _files(self, release: StoredRelease) -> dict[str, disk.File]:
         """Secrets first, so that a unit never exists without them."""
         return {**self._secrets.files(release), **{path: disk.File(text) for path, text in release["files"].items()}}
 
-    def _stop(self, successor: Json | None) -> None:
+    def _stop(self, successor: StoredRelease | None) -> None:
         """What has a successor under the same runtime stays in place, and would start again at boot."""
         for release in self._installed:
             runner = runner_for(self._store, release)
@@ -213,7 +216,7 @@ class Replica:
             if pids:
                 self._gpus.wait_until_freed(pids)
 
-    def _install(self, release: Json) -> None:
+    def _install(self, release: StoredRelease) -> None:
         files, earlier, self._installed = self._files(release), self._installed, [release]
         for path, file in {**self._secrets.stored(), **files, **self._edits_to_restore}.items():
             # An untouched unit spares systemd a reload.
@@ -222,7 +225,7 @@ class Replica:
         for path in {path for old in earlier for path in self._files(old)} - files.keys():
             disk.delete(path)
 
-    def _wait_for_port(self, release: Json) -> None:
+    def _wait_for_port(self, release: StoredRelease) -> None:
         deadline = time.monotonic() + _PORT_RELEASE_TIMEOUT
         while found := processes.listeners_on(release["bind"], release["port"]):
             if time.monotonic() > deadline:

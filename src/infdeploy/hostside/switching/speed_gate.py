@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import time
-from typing import Callable
+from typing import TYPE_CHECKING, Callable
 
 from ..probing.timing import Target, time_generation
 from ..shared.wire import Call, HostError, Json
+
+if TYPE_CHECKING:
+    from ..shared.records import StoredProbe, StoredRelease
 
 _PROMPT, _TOKENS = "Tell a long story about a lighthouse keeper.", 48
 _SAMPLES = 3
@@ -19,7 +22,7 @@ _NOISE_SECONDS = 0.0005
 Measure = Callable[[], "float | None"]
 
 
-def measurer(release: Json, probe: Json, api_key: str | None, model: str) -> Measure:
+def measurer(release: StoredRelease, probe: StoredProbe, api_key: str | None, model: str) -> Measure:
     target, timeout = Target.of(release, probe, api_key, model), probe["request_timeout"]
 
     def measure() -> float | None:

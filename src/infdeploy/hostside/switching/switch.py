@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-from typing import Sequence
+from typing import TYPE_CHECKING, Sequence
 
 from ..downloads.weights import lost_models
 from ..gpus import nvidia_smi
@@ -15,29 +15,32 @@ from ..runtimes import runner_for
 from ..shared.wire import Call, HostError, Json
 from ..state import overrides
 from ..state.secrets import Secrets
-from ..state.store import Store, entry_of, is_follower, new_state, probe_of
+from ..state.store import Store, find_kept, is_follower, new_state
 from ..system import disk, processes
 from .readiness import Readiness
 from .replica import Replica
 from .speed_gate import SpeedGate
 
+if TYPE_CHECKING:
+    from ..shared.records import ReplicaState, Run, StoredProbe, StoredRelease
+
 
 def switch(
     call: Call,
     store: Store,
-    release: Json,
-    probe: Json,
+    release: StoredRelease,
+    probe: StoredProbe,
     secrets: dict[str, str],
     source: str,
     keep: int,
-    run: Json,
+    run: Run,
     drain: float | None = None,
     judges_speed: bool = True,
     set_aside: Sequence[str] = (),
 ) -> Json:
     """Returns what the new server proved, or `error` and whether the old release is `restored`."""
     name = release["name"]
-    state = store.state(name) or new_state(release, source)
+    state = store.find_state(name) or new_state(release, source)
     replica, previous_id = Replica(call, store, state, run), state["current"]
     previous = store.release(name, previous_id) if previous_id else None
     was_running = previous is not None and runner_for(store, previous).status().running
@@ -70,16 +73,16 @@ def switch(
     return {**proof, **replica.report}
 
 
-def reinstate(call: Call, store: Store, name: str, release_id: str, run: Json, drain: float | None = None) -> Json:
+def reinstate(call: Call, store: Store, name: str, release_id: str, run: Run, drain: float | None = None) -> Json:
     """Switches to a release that the host has kept: a rollback, or a restart if it is the current one."""
-    state = store.state(name)
-    release, probe = store.release(name, release_id), probe_of(state, release_id)
+    state = store.find_state(name) or {}
+    release, probe = store.release(name, release_id), (find_kept(state, release_id) or {}).get("probe", {})
     return switch(call, store, release, probe, {}, state["source"], len(state["releases"]), run, drain, False)
 
 
-def verify(call: Call, store: Store, name: str, probe: Json | None, source: str) -> Json:
+def verify(call: Call, store: Store, name: str, probe: StoredProbe | None, source: str) -> Json:
     """Proves a running server without touching it, and notes the probe and source that now apply to it."""
-    state = store.state(name)
+    state = store.find_state(name) or {}
     release = store.release(name, state["current"])
     if probe and not is_follower(release):
         runner, key = runner_for(store, release), Secrets(store, name).api_key(release)
@@ -91,7 +94,7 @@ def verify(call: Call, store: Store, name: str, probe: Json | None, source: str)
             return {"error": logs.explained(error, runner, state["created"])[0].to_json()}
         state["model"] = proof["model"]
     if probe:
-        entry = entry_of(state, release["id"])
+        entry = find_kept(state, release["id"]) or {}
         entry["probe"] = probe
         if release["gpus"] and nvidia_smi.last_seen_driver():
             entry.setdefault("launch", {})["driver"] = nvidia_smi.last_seen_driver()
@@ -100,17 +103,17 @@ def verify(call: Call, store: Store, name: str, probe: Json | None, source: str)
     return {"model": state["model"]}
 
 
-def suspend(call: Call, store: Store, name: str, run: Json, drain: float | None = None) -> Json:
+def suspend(call: Call, store: Store, name: str, run: Run, drain: float | None = None) -> Json:
     """Takes a replica off its GPUs and port, and keeps all that `reinstate` needs to bring it back."""
-    state = store.state(name)
+    state = store.find_state(name) or {}
     report = _take_down(call, store, state, run, drain)
     store.record(run, state, "stop", "done", None, state["current"])
     return report
 
 
-def remove(call: Call, store: Store, name: str, run: Json, drain: float | None = None) -> Json:
+def remove(call: Call, store: Store, name: str, run: Run, drain: float | None = None) -> Json:
     """Weights, images, environments and compile caches stay."""
-    state = store.state(name)
+    state = store.find_state(name) or {}
     if not state:
         return {}
     report = _take_down(call, store, state, run, drain)
@@ -123,10 +126,10 @@ def remove(call: Call, store: Store, name: str, run: Json, drain: float | None =
 
 def contact(call: Call, store: Store, name: str, check: bool) -> Json:
     """What a gateway has to know of the release that runs now. With `check`, nothing unless that is serving."""
-    state = store.state(name)
+    state = store.find_state(name) or {}
     if not state or not state["current"]:
         return {}
-    release, probe = store.release(name, state["current"]), probe_of(state, state["current"])
+    release, probe = store.release(name, state["current"]), (find_kept(state, state["current"]) or {}).get("probe", {})
     key = Secrets(store, name).api_key(release)
     if is_follower(release) or (check and (state["pending"] or Server(release, probe, key).health() != 200)):
         return {}
@@ -148,7 +151,7 @@ def history(call: Call, store: Store) -> Json:
     return {"entries": store.history(), "kept": kept}
 
 
-def check_it_can_start(store: Store, state: Json, release: Json) -> None:
+def check_it_can_start(store: Store, state: ReplicaState, release: StoredRelease) -> None:
     """A restart or a rollback stages nothing, so what it needs has to be there still."""
     name = release["name"]
     if not store.installed(state) and runner_for(store, release).status().running:
@@ -163,7 +166,7 @@ def check_it_can_start(store: Store, state: Json, release: Json) -> None:
         raise HostError("not-staged", f"the host no longer has {', '.join(lost)}", "stage it again with `infdeploy up`")
 
 
-def _take_down(call: Call, store: Store, state: Json, run: Json, drain: float | None) -> Json:
+def _take_down(call: Call, store: Store, state: ReplicaState, run: Run, drain: float | None) -> Json:
     replica = Replica(call, store, state, run)
     replica.keep_hand_edits()
     replica.drain(drain)
@@ -171,9 +174,11 @@ def _take_down(call: Call, store: Store, state: Json, run: Json, drain: float | 
     return replica.report
 
 
-def speed_gate_for(call: Call, store: Store, replica: Replica, old: Json, probe: Json) -> SpeedGate | None:
+def speed_gate_for(
+    call: Call, store: Store, replica: Replica, old: StoredRelease, probe: StoredProbe
+) -> SpeedGate | None:
     state = store.state(old["name"])
-    old_probe = probe_of(state, old["id"])
+    old_probe = (find_kept(state, old["id"]) or {}).get("probe", {})
     if probe["task"] not in GENERATING or old_probe["task"] not in GENERATING:
         return None
     gate = SpeedGate(call, probe["max_slowdown"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from infdeploy.hostside import calls
 from infdeploy.hostside.shared.redaction import fingerprint
 from infdeploy.operations.reports.results import Event, Result
 from infdeploy.operations.rollout.traffic import Traffic
@@ -55,7 +56,7 @@ class Gateways:
         assert step.release
         supervisor = supervisor_for(step.release.runtime, self._session.facts[step.host])
         self._session.on_event(Event(step.host, step.name, "staging"))
-        self._session.call(step.host, step.name, "stage_gateway", **self._settings(step), supervisor=supervisor)
+        self._session.call(step.host, step.name, calls.stage_gateway, **self._settings(step), supervisor=supervisor)
         self._session.on_event(Event(step.host, step.name, "staged", outcome="good"))
 
     def _open(self, step: GatewayStep) -> None:
@@ -63,7 +64,7 @@ class Gateways:
         if step.changes_settings:
             run, source = {**session.run, "changes": step.reasons}, session.project.source
             settings = {**self._settings(step), "source": source, "run": run, "force": session.project.force}
-            reply = session.call(step.host, step.name, "apply_gateway", **settings)
+            reply = session.call(step.host, step.name, calls.apply_gateway, **settings)
             session.note_backups(step.host, step.name, reply["backups"])
         self._traffic.connect(step)
         if not step.is_leaving:
@@ -72,7 +73,7 @@ class Gateways:
             session.on_event(Event(step.host, step.name, "ready", outcome="good"))
 
     def _remove(self, step: GatewayStep) -> None:
-        self._session.call(step.host, step.name, "remove_gateway", name=step.name, run=self._session.run)
+        self._session.call(step.host, step.name, calls.remove_gateway, name=step.name, run=self._session.run)
         self.results[step] = "done"
         self._session.on_event(Event(step.host, step.name, "removed", outcome="good"))
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from infdeploy.hostside import calls
 from infdeploy.operations.reports.results import Event, Result
 from infdeploy.operations.rollout.gateways import Gateways
 from infdeploy.operations.rollout.group_turns import GroupTurns
@@ -272,7 +273,7 @@ class Rollout:
     def _call(self, step: Step, call: str, /, **arguments: Any) -> Any:
         """The host's reply. A failure, wherever it arose, is under `error`."""
         try:
-            reply = self._session.call(step.host, step.name, call, **arguments)
+            reply = self._session.call(step.host, step.name, getattr(calls, call), **arguments)
         except HostFailure as failure:
             return {"error": {**_as_reply(failure)["error"], "host": step.host}}
         self._session.note_backups(step.host, step.name, reply.get("backups", ()))

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from infdeploy.hostside import calls
 from infdeploy.hostside.shared.redaction import Redactor
 from infdeploy.operations.reports.results import Event
 from infdeploy.operations.rollout.hooks import run_hook
@@ -44,7 +45,7 @@ class Traffic:
 
     def join(self, gateway: GatewayStep, replicas: Iterable[tuple[str, str]]) -> None:
         def contact(replica: tuple[str, str]) -> tuple[str, Any]:
-            return replica[0], self._session.call(*replica, "contact", name=replica[1], check=False)
+            return replica[0], self._session.call(*replica, calls.contact, name=replica[1], check=False)
 
         self._admit(gateway, in_parallel(contact, replicas))
 
@@ -59,7 +60,7 @@ class Traffic:
             self._ask(gateway, step.name, "withdraw", members=[name], needs_another=needs_another)
 
         if service and service.hooks:
-            self._session.call(step.host, step.name, "mark_withdrawn", name=step.name, withdrawn=True)
+            self._session.call(step.host, step.name, calls.mark_withdrawn, name=step.name, withdrawn=True)
         if gateways and running:
             self._session.on_event(Event(step.host, step.name, "leaving the gateway"))
         in_parallel(withdraw, gateways)
@@ -84,7 +85,7 @@ class Traffic:
         gateways, service = self._gateways(step), self._service(step)
         if not gateways and not (service and service.hooks):
             return
-        contact = self._session.call(step.host, step.name, "contact", name=step.name, check=only_if_serving)
+        contact = self._session.call(step.host, step.name, calls.contact, name=step.name, check=only_if_serving)
         if not contact:
             return
         if gateways:
@@ -92,7 +93,7 @@ class Traffic:
         in_parallel(lambda gateway: self._admit(gateway, [(step.host, contact)], is_proven), gateways)
         if contact["withdrawn"]:
             self._hook(step, "after_ready", contact["port"])
-            self._session.call(step.host, step.name, "mark_withdrawn", name=step.name, withdrawn=False)
+            self._session.call(step.host, step.name, calls.mark_withdrawn, name=step.name, withdrawn=False)
 
     def forget(self, step: Step) -> None:
         for gateway in self._gateways(step):
@@ -120,11 +121,11 @@ class Traffic:
             self._inside[gateway] |= {name for name, member in joining.items() if member}
 
     def _ask(self, gateway: GatewayStep, subject: str, call: str, shown_at: str | None = None, **arguments: Any) -> Any:
-        def on_event(event: dict[str, Any]) -> None:
-            self._session.on_event(Event(shown_at or gateway.host, subject, **event))
-
+        report = self._session.reporter(shown_at or gateway.host, subject)
         try:
-            return self._session.channel(gateway.host).call(call, on_event, name=gateway.name, **arguments)
+            return self._session.channel(gateway.host).call(
+                report, getattr(calls, call), name=gateway.name, **arguments
+            )
         except HostFailure as failure:
             message = f"at the gateway on {gateway.host}: {failure.message}"
             raise HostFailure(failure.code, message, failure.fix, failure.log) from None

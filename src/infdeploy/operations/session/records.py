@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from infdeploy.hostside import calls
 from infdeploy.operations.session.parallel import in_parallel
 from infdeploy.operations.session.session import Session
 from infdeploy.planning.release import Release
@@ -25,7 +26,7 @@ class _Records:
 def _read(session: Session) -> _Records:
     def read(host: str) -> None:
         try:
-            reply = session.call(host, "", "history")
+            reply = session.call(host, "", calls.history)
         except HostFailure as failure:
             session.findings.extend([failure.at(host)])
             return

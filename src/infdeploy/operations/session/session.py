@@ -16,6 +16,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from infdeploy.findings import Finding, Findings
+from infdeploy.hostside import calls
 from infdeploy.operations.reports.results import ANSWERED, ASKING, Event, OnEvent
 from infdeploy.operations.session.parallel import in_parallel
 from infdeploy.planning.facts.gateway import gateway_needs
@@ -26,13 +27,15 @@ from infdeploy.project.fleet import Fleet
 from infdeploy.project.model import Host, Login, Project
 from infdeploy.project.secrets import Password
 from infdeploy.ssh import bootstrap
-from infdeploy.ssh.channel import Channel
+from infdeploy.ssh.channel import Arguments, Channel, HostFunction, Reply
 from infdeploy.ssh.errors import HostFailure
 from infdeploy.ssh.pipes import LocalPipe, Pipe
 from infdeploy.ssh.prompts import Prompts
 from infdeploy.ssh.target import JumpHosts, Target, resolve
 
 if TYPE_CHECKING:
+    from infdeploy.hostside.shared.messages import News
+    from infdeploy.hostside.shared.records import Run
     from infdeploy.ssh.connecting import Connector
     from infdeploy.ssh.links import Connections
 
@@ -46,8 +49,8 @@ class Session:
         self, fleet: Fleet, project: Project, findings: Findings, on_event: OnEvent, command: str = "up"
     ) -> None:
         self.fleet, self.project, self.findings, self.on_event = fleet, project, findings, on_event
-        self.run = {"run": time.strftime("%Y%m%d-%H%M%S-", time.gmtime()) + secrets.token_hex(2), "by": _operator()}
-        self.run["command"] = command
+        name = time.strftime("%Y%m%d-%H%M%S-", time.gmtime()) + secrets.token_hex(2)
+        self.run: Run = {"run": name, "by": _operator(), "command": command}
         # Hosts answer with fingerprints of their secrets, which are good for this run alone.
         self.nonce = secrets.token_hex(16)
         self.facts: dict[str, HostFacts] = {}
@@ -104,9 +107,31 @@ class Session:
         self._observe_all(hosts, lock=False)
         self.glanced |= {host.name: self.facts.pop(host.name) for host in hosts if host.name in self.facts}
 
-    def call(self, host: str, subject: str, name: str, /, **arguments: Any) -> Any:
-        """Calls `hostside`, and passes its progress on."""
-        return self.channel(host).call(name, lambda event: self.on_event(Event(host, subject, **event)), **arguments)
+    def call(
+        self,
+        host: str,
+        subject: str,
+        function: HostFunction[Arguments, Reply],
+        /,
+        *positional: Arguments.args,
+        **arguments: Arguments.kwargs,
+    ) -> Reply:
+        """Has a host run one of `hostside.calls`. What it says meanwhile is reported as being about `subject`."""
+        return self.channel(host).call(self.reporter(host, subject), function, *positional, **arguments)
+
+    def reporter(self, host: str, subject: str) -> Callable[[News], None]:
+        """Returns what turns a host's news into this run's events and findings."""
+
+        def report(news: News) -> None:
+            if news["kind"] == "progress":
+                self.on_event(Event(host, subject, news["phase"], news["detail"]))
+            elif news["kind"] == "warning":
+                warning = news["warning"]
+                self.findings.warn(warning["code"], f"{host}: {subject}: {warning['message']}", warning["fix"])
+            elif news["kind"] == "backup":
+                self.note_backups(host, subject, [news["path"]])
+
+        return report
 
     def channel(self, host: str) -> Channel:
         return self._channels[host]
@@ -158,7 +183,7 @@ class Session:
                 self._channels.pop(other).close()
             self.on_event(Event(name, "", "waiting", locked[name].message))
             with contextlib.closing(self._channels.pop(name)) as channel, contextlib.suppress(HostFailure):
-                channel.call("await_unlock", timeout=deadline - time.monotonic())
+                channel.call(self.reporter(name, ""), calls.await_unlock, timeout=deadline - time.monotonic())
             time.sleep(random.uniform(0, _LONGEST_BACKOFF_SECONDS))
 
     def _observe_all(self, hosts: list[Host], lock: bool) -> list[HostFailure | None]:
@@ -181,7 +206,14 @@ class Session:
             call, more = (
                 (self._inspection[0], {"asked": self._inspection[1](host)}) if self._inspection else ("observe", {})
             )
-            seen = channel.call(call, needs=wanted, nonce=self.nonce, holder=holder, **more)
+            seen = channel.call(
+                self.reporter(host.name, ""),
+                getattr(calls, call),
+                needs=wanted,
+                nonce=self.nonce,
+                holder=holder,
+                **more,
+            )
         except HostFailure as failure:
             if failure.code != "locked" or not self.fleet.wait:
                 self.on_event(Event(host.name, "", "failed", failure.message, "bad"))

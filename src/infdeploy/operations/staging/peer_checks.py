@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from infdeploy.formats.ninfer_nodes import ordered_nodes
+from infdeploy.hostside import calls
 from infdeploy.operations.session.parallel import by_item, in_parallel
 from infdeploy.operations.session.session import Session
 from infdeploy.planning.steps import Step
@@ -27,7 +28,7 @@ def check_peers(session: Session, steps: Sequence[Step]) -> None:
 def _check(session: Session, ranks: Sequence[Step]) -> None:
     def ask(step: Step, call: str, **arguments: Any) -> Any:
         try:
-            return session.call(step.host, step.name, call, **arguments)
+            return session.call(step.host, step.name, getattr(calls, call), **arguments)
         except HostFailure as failure:
             session.findings.extend([failure.at(f"{step.host}: {step.service}")])
             return None
@@ -42,7 +43,7 @@ def _check(session: Session, ranks: Sequence[Step]) -> None:
 
     def stop_listening(step: Step) -> None:
         with contextlib.suppress(HostFailure):
-            session.call(step.host, step.name, "stop_awaiting", token=tokens[step])
+            session.call(step.host, step.name, calls.stop_awaiting, token=tokens[step])
 
     tokens = {step: secrets.token_hex(8) for step in ranks}
     places = by_item(listen, ranks)

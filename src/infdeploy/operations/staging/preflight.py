@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from infdeploy.hostside import calls
 from infdeploy.hostside.downloads.client import UNREACHABLE
 from infdeploy.operations.session.parallel import in_parallel
 from infdeploy.operations.session.session import Session
@@ -75,7 +76,7 @@ def _survey_image(session: Session, upstream: Upstream, supplies: Supplies) -> N
     if not service.image or facts.docker.problem:
         return
     names = [supplies.release.image, *([pin.removeprefix(LOCAL)] if pin and pin.startswith(LOCAL) else [])]
-    seen = session.call(host, service.name, "survey_image", names=names)
+    seen = session.call(host, service.name, calls.survey_image, names=names)
     if not seen["present"] and pin and not pin.startswith(LOCAL):
         try:
             supplies.image = upstream.image(host, service, pin)
@@ -115,7 +116,7 @@ def _survey_models(session: Session, upstream: Upstream, supplies: Supplies) -> 
         return
     question = {"cache": release.model_cache, "models": supplies.models, "paths": paths}
     described_path = release.model_path if is_described(service) else None
-    seen = session.call(step.host, service.name, "survey_models", **question, sized=described_path)
+    seen = session.call(step.host, service.name, calls.survey_models, **question, sized=described_path)
     described = (model["description"] for model in supplies.models if model["is_sized"])
     supplies.description = next(described, seen["description"])
     supplies.disk_needs.append((seen["disk"], seen["missing"]))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from infdeploy.formats.placeholders import fill_address, fill_folders
+from infdeploy.hostside import calls
 from infdeploy.operations.reports.results import Event
 from infdeploy.operations.session.parallel import in_parallel
 from infdeploy.operations.session.session import Session
@@ -36,12 +37,12 @@ def _stage(session: Session, upstream: Upstream, supplies: Supplies, secrets: Ma
     session.on_event(Event(step.host, step.service, "staging"))
     try:
         if release["pins"]:
-            session.call(step.host, step.service, "prepare", release=release)
+            session.call(step.host, step.service, calls.prepare, release=release)
             Supplier(session, upstream, supplies).supply()
         staged = session.call(
             step.host,
             step.service,
-            "stage",
+            calls.stage,
             release=release,
             secrets={name: secrets[source] for name, source in spec.secrets.items()},
             registry_auth=upstream.registry_login(spec),

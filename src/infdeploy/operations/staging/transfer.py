@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from infdeploy.engines.images import split_image
+from infdeploy.hostside import calls
 from infdeploy.hostside.downloads.client import Blob
 from infdeploy.hostside.downloads.snapshots import Meter, Snapshot
 from infdeploy.hostside.shared.wire import HostError
@@ -127,7 +128,7 @@ class Supplier:
         return lambda text: self._session.on_event(Event(self._host, self._service.name, phase, text))
 
     def _call(self, name: str, /, **arguments: Any) -> Any:
-        return self._session.call(self._host, self._service.name, name, **arguments)
+        return self._session.call(self._host, self._service.name, getattr(calls, name), **arguments)
 
 
 def _cache_folder() -> Path:

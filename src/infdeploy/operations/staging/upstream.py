@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from infdeploy.engines.images import split_image
+from infdeploy.hostside import calls
 from infdeploy.hostside.downloads.client import PROXY_VARIABLES, UNREACHABLE
 from infdeploy.hostside.downloads.hub import Hub
 from infdeploy.hostside.downloads.registry import Registry
@@ -55,7 +56,7 @@ class Upstream:
     def own_registry(self, host: str, service: Service) -> Registry:
         """With the host's word on whether this registry has to have a good certificate."""
         repository = _parts(service)[0]
-        is_insecure = self._session.call(host, service.name, "is_insecure", repository=repository)
+        is_insecure = self._session.call(host, service.name, calls.is_insecure, repository=repository)
         return Registry(repository, self.registry_login(service), is_insecure)
 
     def image(self, host: str, service: Service, digest: str | None = None) -> dict[str, Any]:
@@ -66,7 +67,7 @@ class Upstream:
         described: dict[str, Any] = self._ask(
             ("image", *question.values()),
             lambda: self._session.call(
-                host, service.name, "describe_image", **question, auth=self.registry_login(service)
+                host, service.name, calls.describe_image, **question, auth=self.registry_login(service)
             ),
             lambda: self.own_registry(host, service).describe(reference, architecture),
         )
@@ -102,7 +103,7 @@ class Upstream:
         contents = self._ask(
             ("model", service.name, repository, commit),
             lambda: self._session.call(
-                host, service.name, "inspect_model", model=model, env=self.hub_env(service, host)
+                host, service.name, calls.inspect_model, model=model, env=self.hub_env(service, host)
             ),
             lambda: models.inspect(self.own_hub(service), model),
         )
@@ -112,7 +113,7 @@ class Upstream:
         question = {"repo": repository.name, "revision": repository.revision, "env": self.hub_env(service, host)}
         return self._once(
             ("resolve", host, repository.reference),
-            lambda: self._session.call(host, service.name, "resolve_model", **question),
+            lambda: self._session.call(host, service.name, calls.resolve_model, **question),
         )
 
     def _cache(self, host: str, service: Service) -> str:

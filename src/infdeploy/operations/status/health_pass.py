@@ -10,6 +10,7 @@ from typing import Any
 from infdeploy.engines.roles import Engines
 from infdeploy.findings import NOWHERE, Finding, Findings
 from infdeploy.host_names import fold
+from infdeploy.hostside import calls
 from infdeploy.operations.reports.status import HealthReport
 from infdeploy.operations.session.opening import hosts_to_observe
 from infdeploy.operations.session.parallel import in_parallel
@@ -123,7 +124,7 @@ class Checkup:
             speeds = dict.fromkeys(suspects[host])
             with contextlib.suppress(HostFailure):
                 asked = self._asked(session.project.hosts[host])
-                speeds = session.call(host, "", "measure_again", names=suspects[host], asked=asked)
+                speeds = session.call(host, "", calls.measure_again, names=suspects[host], asked=asked)
             return {(host, name): speed for name, speed in speeds.items()}
 
         again = {key: speed for found in in_parallel(measure, suspects) for key, speed in found.items()}
@@ -161,7 +162,7 @@ class Checkup:
         probe["request_timeout"] = self._timeout or probe["request_timeout"]
         try:
             tried = session.call(
-                host.name, name, "try_gateway", name=name, probe=probe, model=example and example.model
+                host.name, name, calls.try_gateway, name=name, probe=probe, model=example and example.model
             )
         except HostFailure as failure:
             tried = {"problem": failure.message}

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from infdeploy.findings import Findings
+from infdeploy.hostside import calls
 from infdeploy.hostside.shared.addresses import addresses_clash
 from infdeploy.hostside.switching.adoption import RUNTIME
 from infdeploy.importing.readers.live import as_launch
@@ -73,7 +74,7 @@ class Adoption:
 
     def _call(self, one: _Adoptee, call: str, /, **arguments: Any) -> bool:
         try:
-            reply = self._session.call(one.host, one.release.name, call, **arguments)
+            reply = self._session.call(one.host, one.release.name, getattr(calls, call), **arguments)
         except HostFailure as failure:
             self._session.findings.extend([failure.at(f"{one.host}: {one.title}")])
             return False

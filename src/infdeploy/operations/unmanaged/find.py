@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from infdeploy.findings import Findings
+from infdeploy.hostside import calls
 from infdeploy.importing.launch import Launch
 from infdeploy.importing.readers.live import as_launch
 from infdeploy.inventory import load_inventory
@@ -40,7 +41,7 @@ def running_on(fleet: Fleet, findings: Findings, on_event: OnEvent) -> list[Laun
 
 def inspect(session: Session, host: str) -> list[dict[str, Any]]:
     try:
-        return list(session.call(host, "", "inspect_servers"))
+        return list(session.call(host, "", calls.inspect_servers))
     except HostFailure as failure:
         session.findings.extend([failure.at(host)])
         return []

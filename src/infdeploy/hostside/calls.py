@@ -1,0 +1,97 @@
+"""Every function that the operator may call on a host.
+
+Each takes a `Call` and the host's `Store`, then arguments that JSON can carry, and raises `HostError` if it fails. The
+operator passes the function itself, as in `session.call(host, subject, calls.switch, ...)`, so mypy checks both ways.
+
+To add one, write it in the folder where it belongs, and list it twice below: for mypy, and in `HOMES`. Imports are most
+of a host's work in a short run, so a function's module is imported only when it is first asked for.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .containers.images import describe_image as describe_image
+    from .containers.images import is_insecure as is_insecure
+    from .containers.images import load_image as load_image
+    from .containers.images import missing_layers as missing_layers
+    from .containers.images import pull_image as pull_image
+    from .containers.images import survey_image as survey_image
+    from .facts.drift import audit as audit
+    from .facts.health import examine as examine
+    from .facts.health import measure_again as measure_again
+    from .facts.host import observe as observe
+    from .gateway.changes import admit as admit
+    from .gateway.changes import apply_gateway as apply_gateway
+    from .gateway.changes import await_idle as await_idle
+    from .gateway.changes import remove_gateway as remove_gateway
+    from .gateway.changes import withdraw as withdraw
+    from .gateway.staging import stage_gateway as stage_gateway
+    from .gateway.trial import try_gateway as try_gateway
+    from .probing.bench import bench_replica as bench_replica
+    from .probing.logs import stream as stream
+    from .staging.garbage import collect as collect
+    from .staging.garbage import models_in_use as models_in_use
+    from .staging.models import fetch_model as fetch_model
+    from .staging.models import inspect_model as inspect_model
+    from .staging.models import receive as receive
+    from .staging.models import resolve_model as resolve_model
+    from .staging.models import survey_models as survey_models
+    from .staging.peers import await_peers as await_peers
+    from .staging.peers import check_workers as check_workers
+    from .staging.peers import reach_peers as reach_peers
+    from .staging.peers import stop_awaiting as stop_awaiting
+    from .staging.stage import prepare as prepare
+    from .staging.stage import stage as stage
+    from .state.locking import await_unlock as await_unlock
+    from .state.store import Store as Store
+    from .switching.adoption import disown as disown
+    from .switching.adoption import enrol as enrol
+    from .switching.ranks import switch_rank as switch_rank
+    from .switching.switch import contact as contact
+    from .switching.switch import history as history
+    from .switching.switch import mark_withdrawn as mark_withdrawn
+    from .switching.switch import reinstate as reinstate
+    from .switching.switch import remove as remove
+    from .switching.switch import suspend as suspend
+    from .switching.switch import switch as switch
+    from .switching.switch import verify as verify
+    from .unmanaged.details import inspect_servers as inspect_servers
+
+HOMES = {
+    "containers.images": (
+        "describe_image",
+        "survey_image",
+        "pull_image",
+        "missing_layers",
+        "load_image",
+        "is_insecure",
+    ),
+    "facts.drift": ("audit",),
+    "facts.health": ("examine", "measure_again"),
+    "facts.host": ("observe",),
+    "gateway.changes": ("apply_gateway", "remove_gateway", "withdraw", "await_idle", "admit"),
+    "gateway.staging": ("stage_gateway",),
+    "gateway.trial": ("try_gateway",),
+    "probing.bench": ("bench_replica",),
+    "probing.logs": ("stream",),
+    "staging.garbage": ("models_in_use", "collect"),
+    "staging.models": ("resolve_model", "inspect_model", "survey_models", "fetch_model", "receive"),
+    "staging.peers": ("await_peers", "stop_awaiting", "reach_peers", "check_workers"),
+    "staging.stage": ("prepare", "stage"),
+    "state.locking": ("await_unlock",),
+    "switching.adoption": ("enrol", "disown"),
+    "switching.ranks": ("switch_rank",),
+    "switching.switch": ("switch", "reinstate", "verify", "suspend", "remove", "contact", "mark_withdrawn", "history"),
+    "unmanaged.details": ("inspect_servers",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        for module, names in HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__package__}.{module}"), name)
+        raise AttributeError(f"no host call is named {name!r}")

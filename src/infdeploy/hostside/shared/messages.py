@@ -1,0 +1,58 @@
+"""The shapes of the lines on a channel. Import these under `TYPE_CHECKING` only."""
+
+from __future__ import annotations
+
+from typing import Literal, Mapping, Sequence, TypedDict, Union
+
+
+class Request(TypedDict):
+    id: int
+    # A name in `hostside.calls`, and what follows that function's `call` and `store`.
+    call: str
+    positional: Sequence[object]
+    arguments: Mapping[str, object]
+    # The state folder. None is the account's own.
+    root: str | None
+
+
+class Failure(TypedDict):
+    """Is a `HostError` on its way to the operator."""
+
+    code: str
+    message: str
+    fix: str
+    log: Sequence[str]
+
+
+class Progress(TypedDict):
+    kind: Literal["progress"]
+    phase: str
+    detail: str
+
+
+class Caution(TypedDict):
+    kind: Literal["warning"]
+    warning: Failure
+
+
+class Backup(TypedDict):
+    kind: Literal["backup"]
+    path: str
+
+
+class LogLines(TypedDict):
+    kind: Literal["log"]
+    lines: Sequence[str]
+
+
+# What a host may say while it is answering a call.
+News = Union[Progress, Caution, Backup, LogLines]
+
+
+class Response(TypedDict, total=False):
+    """Has a request's `id` and one of the other keys. An empty one is a heartbeat."""
+
+    id: int
+    event: News
+    result: object
+    error: Failure
