@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .containers.images import describe_image as describe_image
+    from .containers.images import find_image as find_image
     from .containers.images import is_insecure as is_insecure
     from .containers.images import load_image as load_image
     from .containers.images import missing_layers as missing_layers
     from .containers.images import pull_image as pull_image
-    from .containers.images import survey_image as survey_image
-    from .facts.drift import audit as audit
-    from .facts.health import examine as examine
+    from .facts.drift import observe_with_unmanaged as observe_with_unmanaged
     from .facts.health import measure_again as measure_again
+    from .facts.health import observe_with_health as observe_with_health
     from .facts.host import observe as observe
     from .gateway.changes import admit as admit
     from .gateway.changes import apply_gateway as apply_gateway
@@ -35,10 +35,10 @@ if TYPE_CHECKING:
     from .staging.garbage import collect as collect
     from .staging.garbage import models_in_use as models_in_use
     from .staging.models import fetch_model as fetch_model
-    from .staging.models import inspect_model as inspect_model
+    from .staging.models import find_models as find_models
+    from .staging.models import list_model as list_model
     from .staging.models import receive as receive
     from .staging.models import resolve_model as resolve_model
-    from .staging.models import survey_models as survey_models
     from .staging.peers import await_peers as await_peers
     from .staging.peers import check_workers as check_workers
     from .staging.peers import reach_peers as reach_peers
@@ -58,19 +58,19 @@ if TYPE_CHECKING:
     from .switching.switch import suspend as suspend
     from .switching.switch import switch as switch
     from .switching.switch import verify as verify
-    from .unmanaged.details import inspect_servers as inspect_servers
+    from .unmanaged.details import describe_servers as describe_servers
 
 HOMES = {
     "containers.images": (
         "describe_image",
-        "survey_image",
+        "find_image",
         "pull_image",
         "missing_layers",
         "load_image",
         "is_insecure",
     ),
-    "facts.drift": ("audit",),
-    "facts.health": ("examine", "measure_again"),
+    "facts.drift": ("observe_with_unmanaged",),
+    "facts.health": ("observe_with_health", "measure_again"),
     "facts.host": ("observe",),
     "gateway.changes": ("apply_gateway", "remove_gateway", "withdraw", "await_idle", "admit"),
     "gateway.staging": ("stage_gateway",),
@@ -78,14 +78,14 @@ HOMES = {
     "probing.bench": ("bench_replica",),
     "probing.logs": ("stream",),
     "staging.garbage": ("models_in_use", "collect"),
-    "staging.models": ("resolve_model", "inspect_model", "survey_models", "fetch_model", "receive"),
+    "staging.models": ("resolve_model", "list_model", "find_models", "fetch_model", "receive"),
     "staging.peers": ("await_peers", "stop_awaiting", "reach_peers", "check_workers"),
     "staging.stage": ("prepare", "stage"),
     "state.locking": ("await_unlock",),
     "switching.adoption": ("enrol", "disown"),
     "switching.ranks": ("switch_rank",),
     "switching.switch": ("switch", "reinstate", "verify", "suspend", "remove", "contact", "mark_withdrawn", "history"),
-    "unmanaged.details": ("inspect_servers",),
+    "unmanaged.details": ("describe_servers",),
 }
 
 if not TYPE_CHECKING:

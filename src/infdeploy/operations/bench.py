@@ -17,8 +17,8 @@ from infdeploy.engines.roles import Engines
 from infdeploy.findings import NOWHERE, Findings, Origin, bad_input, display_path
 from infdeploy.hostside import calls
 from infdeploy.hostside.probing import bench as measuring
-from infdeploy.hostside.probing.server import GENERATING
 from infdeploy.hostside.probing.timing import Refused, Target, generate
+from infdeploy.hostside.shared.inference import GENERATING
 from infdeploy.hostside.shared.messages import News
 from infdeploy.hostside.shared.redaction import Redactor
 from infdeploy.hostside.shared.server_commands import CUSTOM
@@ -169,7 +169,7 @@ def _of_replica(
             )
         name = f"{step.host}: {step.name}"
         try:
-            measured = session.call(step.host, step.name, calls.bench_replica, name=step.name, method=method)
+            measured = session.call(step.host, step.name, calls.bench_replica, name=step.name, method=dict(method))
         except HostFailure as failure:
             findings.extend([failure.at(name)])
             return name, None

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from infdeploy.findings import BadInput, Findings
+from infdeploy.hostside import calls
 from infdeploy.operations.reports.results import OnEvent, ignore
 from infdeploy.operations.reports.status import DriftReport
 from infdeploy.operations.session.opening import hosts_to_observe, load, read_secrets
@@ -22,6 +24,10 @@ from infdeploy.status import drift as differences
 from infdeploy.status.hosts import list_gpus
 from infdeploy.status.model import Drift, HostStatus, Placed
 
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.unmanaged import UnmanagedServer
+
+
 # The planner's words for what has a row here, or matters only to a rollout.
 _SAID_OTHERWISE = ("wrong-gpus", "gpu-problem", "no-room", "orphan", "drop-in", "downtime", "reload-risk")
 
@@ -35,7 +41,10 @@ def drift(fleet: Fleet, *, refresh: bool = False, on_event: OnEvent = ignore) ->
     project, roles = _load(fleet, findings)
     secrets = read_secrets(project, findings, required=False)
     with Session(fleet, project, Findings(), on_event, "drift") as session:
-        session.inspect(hosts_to_observe(project), "audit", lambda _: {})
+        unmanaged = session.observe_with(
+            hosts_to_observe(project),
+            lambda host, needs: session.call(host.name, "", calls.observe_with_unmanaged, needs, session.nonce),
+        )
         upstream = Upstream(session, secrets)
         steps, _ = planning.plan_steps(session, roles, secrets, upstream, refresh=False)
         # What would stop an `up` is worth a word, and is no failure of this command.
@@ -50,8 +59,9 @@ def drift(fleet: Fleet, *, refresh: bool = False, on_event: OnEvent = ignore) ->
         rows = [
             row for step in steps for row in differences.of_replica(step, project, session.facts[step.host], prints)
         ]
-        rows += _of_the_rest(session)
-        rows += _moved_upstream(session, upstream, findings) if refresh else ()
+        rows += _of_the_rest(session, unmanaged)
+        if refresh:
+            rows += _moved_upstream(session, upstream, findings)
     drifted = {row.host for row in rows}
     hosts = [_host(session, host, host.name in drifted) for host in project.hosts.values() if project.concerns(host)]
     return DriftReport(tuple(findings), project.source, tuple(hosts), drift=tuple(rows), replicas=_placed(steps, rows))
@@ -68,15 +78,15 @@ def _load(fleet: Fleet, findings: Findings) -> tuple[Project, RoleFiles]:
     return load(fleet, findings)
 
 
-def _of_the_rest(session: Session) -> Iterator[Drift]:
+def _of_the_rest(session: Session, unmanaged: Mapping[str, Sequence[UnmanagedServer]]) -> Iterator[Drift]:
     project, facts = session.project, session.facts
     if any(finding.code == "no-room" for finding in session.findings):
         yield from differences.of_unplaced(project, facts)
     for step in session.gateways:
         yield from differences.of_gateway(step, project, facts)
     for host in project.hosts.values():
-        if host.name in session.extras and project.concerns(host):
-            yield from differences.of_host(host, facts[host.name], project, session.extras[host.name])
+        if host.name in unmanaged and project.concerns(host):
+            yield from differences.of_host(host, facts[host.name], project, unmanaged[host.name])
 
 
 def _moved_upstream(session: Session, upstream: Upstream, findings: Findings) -> Iterator[Drift]:
@@ -91,7 +101,12 @@ def _moved_upstream(session: Session, upstream: Upstream, findings: Findings) ->
 
 def _host(session: Session, host: Host, has_drifted: bool) -> HostStatus:
     facts = session.facts.get(host.name)
-    state = "drifted" if has_drifted else "maintenance" if host.in_maintenance else "clean" if facts else "unreachable"
+    if has_drifted:
+        state = "drifted"
+    elif host.in_maintenance:
+        state = "maintenance"
+    else:
+        state = "clean" if facts else "unreachable"
     return HostStatus(host.name, state, driver=facts.driver_version if facts else None, gpus=list_gpus(host, facts))
 
 

@@ -11,7 +11,7 @@ from infdeploy.operations.reports.status import HealthReport
 from infdeploy.operations.rollout.deployed import deployed_steps, roll
 from infdeploy.operations.session.opening import observe, open_session
 from infdeploy.operations.session.session import Session
-from infdeploy.operations.status.health_pass import Checkup
+from infdeploy.operations.status.health_pass import HealthPass
 from infdeploy.project.fleet import Fleet
 from infdeploy.ssh.links import Connections
 from infdeploy.status.model import ReplicaHealth
@@ -35,10 +35,11 @@ def health(
     """
     with open_session(fleet, "health", on_event) as seen:
         seen.kept = connections
-        report = Checkup(seen, timeout).run()
+        health_pass = HealthPass(seen, timeout)
+        report = health_pass.run()
     notes = Findings()
     broken = [one for one in report.replicas if heal and _is_curable(one, seen, notes)]
-    healed = _restart(seen, broken, notes) if broken else set()
+    healed = _restart(seen, health_pass, broken, notes) if broken else set()
     if broken:
         report = health(fleet, timeout=timeout, connections=connections, on_event=on_event)
     replicas = tuple(replace(one, healed=(one.host, one.name) in healed) for one in report.replicas)
@@ -58,7 +59,9 @@ def _is_curable(replica: ReplicaHealth, seen: Session, notes: Findings) -> bool:
     return True
 
 
-def _restart(seen: Session, broken: list[ReplicaHealth], notes: Findings) -> set[tuple[str, str]]:
+def _restart(
+    seen: Session, health_pass: HealthPass, broken: list[ReplicaHealth], notes: Findings
+) -> set[tuple[str, str]]:
     """Only the hosts concerned are locked, and one that is dead does not keep the others from being healed."""
     fleet, project = replace(seen.fleet, skip_unreachable=True), seen.project
     narrowed = replace(
@@ -69,7 +72,7 @@ def _restart(seen: Session, broken: list[ReplicaHealth], notes: Findings) -> set
     with Session(fleet, narrowed, Findings(), seen.on_event, "heal") as session:
         session.kept = seen.kept
         reasons = {(one.host, one.name): _condition(one) for one in broken}
-        done = revive(session, reasons, lambda host, name: _is_unchanged(seen, session, host, name))
+        done = revive(session, reasons, lambda host, name: _is_unchanged(health_pass, session, host, name))
     notes.extend(one for one in done.findings if _is_news(one))
     return {(one.host, one.name) for one in done.replicas or () if one.result == "done"}
 
@@ -78,10 +81,10 @@ def _condition(replica: ReplicaHealth) -> str:
     return next(trouble.condition for trouble in reversed(replica.troubles) if trouble.condition in _CURABLE)
 
 
-def _is_unchanged(before: Session, now: Session, host: str, name: str) -> bool:
+def _is_unchanged(before: HealthPass, now: Session, host: str, name: str) -> bool:
     """Another run, or the runtime, may have started it anew since it was judged."""
     replica = next(one for one in now.facts[host].replicas if one.name == name)
-    judged = before.extras[host]["replicas"][name]["incarnation"]
+    judged = before.probed[host]["replicas"][name]["incarnation"]
     return not replica.unfinished and (not replica.running or replica.incarnation == judged)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from infdeploy.engines import serving
 from infdeploy.engines.tasks import task_of
 from infdeploy.findings import Findings
-from infdeploy.hostside.probing.server import GENERATING
+from infdeploy.hostside.shared.inference import GENERATING
 from infdeploy.planning.facts.host import Deployed
 from infdeploy.planning.steps import Step
 from infdeploy.project.model import Service

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from infdeploy.findings import Findings
 from infdeploy.hostside.shared.likely_secrets import mask_likely_secrets
@@ -22,6 +22,10 @@ from infdeploy.planning.steps import Step
 from infdeploy.project.model import Host, Project
 from infdeploy.project.secrets import SecretSource
 from infdeploy.status.model import Drift
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.unmanaged import UnmanagedServer
+
 
 _UP, _FORCE, _PRUNE, _REFRESH = (f"run `infdeploy up{flag}`" for flag in ("", " --force", " --prune", " --refresh"))
 _Row = Callable[..., Drift]
@@ -58,7 +62,7 @@ def of_replica(
         fix = f"{_UP}, which proves it on the new one"
         yield row("driver", deployed.driver, facts.driver_version, fix, subject="the driver")
     for gpu in (gpu for gpu in facts.gpus or () if gpu.index in old.gpus and deployed.running):
-        for process in gpu.strangers:
+        for process in gpu.foreign_processes:
             yield row("foreign-process", "only replicas", process, "stop that process", subject=f"GPU {gpu.index}")
 
 
@@ -102,7 +106,7 @@ def of_gateway(step: GatewayStep, project: Project, facts: Mapping[str, HostFact
         yield row("members", "no member", "a member", subject=member)
 
 
-def of_host(host: Host, facts: HostFacts, project: Project, unmanaged: Sequence[Mapping[str, Any]]) -> Iterator[Drift]:
+def of_host(host: Host, facts: HostFacts, project: Project, unmanaged: Sequence[UnmanagedServer]) -> Iterator[Drift]:
     if not host.absent and not host.in_maintenance:
         if mismatch := preflight.gpu_mismatch(host, facts):
             yield Drift(None, host.name, "gpus", *mismatch, "repair the host, or correct infdeploy_gpus")

@@ -4,31 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from infdeploy.planning.facts.host import HostFacts
 from infdeploy.status.model import ReplicaHealth, Trouble
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.health import HostHealth
+
 
 _FIXES = {"down": "restart all the ranks with `infdeploy health --heal`", "unreachable": "bring that host back"}
 
 
 def with_restarted_ranks(
-    replicas: Sequence[ReplicaHealth], facts: Mapping[str, HostFacts], extras: Mapping[str, Any]
+    replicas: Sequence[ReplicaHealth], facts: Mapping[str, HostFacts], probed: Mapping[str, HostHealth]
 ) -> list[ReplicaHealth]:
     """A rank that started again alone waits for a meeting that is over, and rank 0's health route may not show it."""
 
     def restarted(first: ReplicaHealth) -> Iterator[Trouble]:
-        found = extras[first.host]["replicas"][first.name]
+        found = probed[first.host]["replicas"][first.name]
         release = next(one.release for one in facts[first.host].replicas if one.name == first.name)
         # A token settles it, and a launcher's workers rejoin. If rank 0 has started again too, they met anew.
         if first.ttft_ms is not None or (release and release.group and release.group["has_launcher"]):
             return
-        if "problem" in found or found["uptime_s"] < found["settled_s"]:
+        if found["condition"] or (found["uptime_s"] or 0) < found["settled_s"]:
             return
         for rank, host in enumerate(first.nodes[1:], 1):
-            other = extras.get(host, {}).get("replicas", {}).get(first.name, {})
+            other = probed[host]["replicas"].get(first.name) if host in probed else None
             # An uptime of zero is one that could not be read.
-            if other.get("uptime_s") and other["uptime_s"] < min(other["settled_s"], found["settled_s"]):
+            if other and other["uptime_s"] and other["uptime_s"] < min(other["settled_s"], found["settled_s"]):
                 yield Trouble("rank-restarted", f"rank {rank} on {host} was started again alone", _FIXES["down"])
 
     def judged(one: ReplicaHealth) -> ReplicaHealth:
@@ -49,7 +53,7 @@ def with_their_ranks(replicas: Sequence[ReplicaHealth], facts: Mapping[str, Host
             elif host not in facts:
                 state = "unreachable"
             else:
-                # --limit kept it from being examined.
+                # --limit kept it from being probed.
                 ranks = (seen for seen in facts[host].replicas if (seen.service, seen.slot) == (one.service, one.slot))
                 state = "healthy" if any(seen.running for seen in ranks) else "down"
             if host != one.host and state in _FIXES:

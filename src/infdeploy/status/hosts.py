@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from infdeploy.planning.facts.host import HostFacts
 from infdeploy.project.model import Host
 from infdeploy.status.model import Disk, GpuStatus, HostStatus, Trouble
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.health import GpuReadings, HostHealth
+
 
 # Those that NVIDIA's catalogue lays at the hardware or its firmware. The others are mostly a program's own doing.
 _GRAVE_XIDS = frozenset({48, 62, 64, 74, 79, 95, 119, 120, 140, 143})
@@ -23,7 +27,9 @@ def list_gpus(host: Host, facts: HostFacts | None) -> tuple[GpuStatus, ...]:
     if facts is None:
         return tuple(map(GpuStatus, declared))
     found = {
-        gpu.index: GpuStatus(gpu.index, gpu.name, memory_mib=gpu.memory_mib, foreign_processes=tuple(gpu.strangers))
+        gpu.index: GpuStatus(
+            gpu.index, gpu.name, memory_mib=gpu.memory_mib, foreign_processes=tuple(gpu.foreign_processes)
+        )
         for gpu in facts.gpus or ()
     }
     own = (one.release for one in facts.replicas if one.release and one.service in host.services)
@@ -35,11 +41,11 @@ def list_gpus(host: Host, facts: HostFacts | None) -> tuple[GpuStatus, ...]:
     )
 
 
-def judge_host(host: Host, facts: HostFacts, seen: Mapping[str, Any]) -> HostStatus:
-    cards = seen["gpus"].get("cards", {})
-    gpus = tuple(_with_vitals(gpu, cards.get(str(gpu.index))) for gpu in list_gpus(host, facts))
+def judge_host(host: Host, facts: HostFacts, seen: HostHealth) -> HostStatus:
+    gpu_health = seen["gpus"] or {"cards": {}, "stray_xids": {}}
+    gpus = tuple(_with_readings(gpu, gpu_health["cards"].get(str(gpu.index))) for gpu in list_gpus(host, facts))
     disks = tuple(Disk(**one) for one in seen["disks"])
-    troubles = [*gpu_troubles(facts, gpus), *_stray_events(seen["gpus"].get("stray_xids", {})), *_full_disks(disks)]
+    troubles = [*gpu_troubles(facts, gpus), *_stray_events(gpu_health["stray_xids"]), *_full_disks(disks)]
     return HostStatus(
         host.name, "degraded" if troubles else "healthy", tuple(troubles), facts.driver_version, gpus, disks
     )
@@ -60,17 +66,24 @@ def gpu_troubles(facts: HostFacts, gpus: tuple[GpuStatus, ...]) -> Iterator[Trou
         yield Trouble(condition, problem, "repair the driver, or reboot the host")
 
 
-def _with_vitals(gpu: GpuStatus, vitals: Mapping[str, Any] | None) -> GpuStatus:
-    if not vitals:
+def _with_readings(gpu: GpuStatus, readings: GpuReadings | None) -> GpuStatus:
+    if not readings:
         return gpu
-    faults = ["uncorrected ECC errors"] if vitals["ecc_errors"] else []
-    faults += [f"logged Xid {number}" for number in vitals["xids"] if number in _GRAVE_XIDS]
-    faults += [f"slowed down ({reason})" for reason in vitals["throttling"] if reason in _GRAVE_THROTTLES][-1:]
-    lists = {"throttling": tuple(vitals["throttling"]), "xids": tuple(vitals["xids"]), "faults": tuple(faults)}
-    return replace(gpu, **{**vitals, **lists})
+    faults = ["uncorrected ECC errors"] if readings["ecc_errors"] else []
+    faults += [f"logged Xid {number}" for number in readings["xids"] if number in _GRAVE_XIDS]
+    faults += [f"slowed down ({reason})" for reason in readings["throttling"] if reason in _GRAVE_THROTTLES][-1:]
+    return replace(
+        gpu,
+        used_mib=readings["used_mib"],
+        temperature=readings["temperature"],
+        ecc_errors=readings["ecc_errors"],
+        throttling=tuple(readings["throttling"]),
+        xids=tuple(readings["xids"]),
+        faults=tuple(faults),
+    )
 
 
-def _stray_events(xids: Mapping[str, list[int]]) -> Iterator[Trouble]:
+def _stray_events(xids: Mapping[str, Sequence[int]]) -> Iterator[Trouble]:
     # A container sees the kernel's log of GPUs that are other tenants'. Only a fall from the bus explains an absence.
     for slot in (slot for slot, numbers in xids.items() if 79 in numbers):
         yield Trouble("gpu-lost", f"the GPU at {slot} has fallen off the bus (Xid 79)", _REPAIR)

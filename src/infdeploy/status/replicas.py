@@ -7,13 +7,17 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
-from infdeploy.hostside.facts.health import LOOP_RESTARTS
+from infdeploy.hostside.shared.inference import LOOP_RESTARTS
 from infdeploy.planning.facts.host import Deployed, HostFacts
 from infdeploy.project.model import Service
 from infdeploy.status.hosts import gpu_troubles
 from infdeploy.status.model import HostStatus, ReplicaHealth, State, Trouble
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.health import ProbedReplica
+
 
 _NOT_DEAD = ("loading", "busy", "switching")
 # A server that has lasted this long is out of its loop.
@@ -22,7 +26,6 @@ _SLOW_SHARE = 0.5
 _DEPARTURES = ("args", "model", "gpu_share")
 # A difference of less than this for each token is the scheduler's doing.
 _NOISE_SECONDS = 0.002
-_FIGURES = {"uptime_s": 0, "restarts": 0, "ttft_ms": 1, "tok_s": 1, "running": 0, "waiting": 0, "kv_use": 3}
 
 
 def judge_replica(
@@ -30,11 +33,11 @@ def judge_replica(
     service: Service,
     host: HostStatus,
     facts: HostFacts,
-    found: Mapping[str, Any],
+    found: ProbedReplica,
     routed: bool | None,
 ) -> ReplicaHealth:
     assert replica.release
-    release, problem = replica.release, found.get("problem")
+    release, problem, figures = replica.release, found["condition"], found["figures"]
     other_model = next((one for one in replica.deviations if one.kind == "model"), None)
     own_gpus = tuple(gpu for gpu in host.gpus if gpu.index in release.gpus)
     # A lost GPU is its own replica's fault alone.
@@ -49,7 +52,10 @@ def judge_replica(
         is_starting_again = problem["code"] == "crash-loop" and found["uptime_s"] is not None
         state = "degraded" if problem["code"] in _NOT_DEAD or is_starting_again else "down"
     else:
-        troubles += _blemishes(replica, found, routed)
+        troubles += _lesser_troubles(replica, found, routed)
+    serves_model = None
+    if other_model or figures["ttft_ms"] is not None:
+        serves_model = not other_model
     benchmark = next(iter(service.template.benchmarks), None)
     return ReplicaHealth(
         *(replica.service, host.host, replica.slot, replica.name),
@@ -64,19 +70,29 @@ def judge_replica(
         expected_tok_s=benchmark.tok_s
         if benchmark and service.origins.keys().isdisjoint(_DEPARTURES) and not release.is_follower
         else None,
-        serves_model=False if other_model else True if found.get("ttft_ms") is not None else None,
-        enforces_key=found.get("enforces_key"),
+        serves_model=serves_model,
+        enforces_key=found["enforces_key"],
         routed=routed,
-        **{key: round(found[key], digits or None) for key, digits in _FIGURES.items() if found.get(key) is not None},
+        uptime_s=_rounded(found["uptime_s"]),
+        restarts=found["restarts"],
+        ttft_ms=_rounded(figures["ttft_ms"], 1),
+        tok_s=_rounded(figures["tok_s"], 1),
+        running=_rounded(figures["running"]),
+        waiting=_rounded(figures["waiting"]),
+        kv_use=_rounded(figures["kv_use"], 3),
     )
 
 
-def _blemishes(replica: Deployed, found: Mapping[str, Any], routed: bool | None) -> Iterator[Trouble]:
+def _rounded(figure: float | None, digits: int | None = None) -> float | None:
+    return None if figure is None else round(figure, digits)
+
+
+def _lesser_troubles(replica: Deployed, found: ProbedReplica, routed: bool | None) -> Iterator[Trouble]:
     assert replica.release
-    if found["restarts"] >= LOOP_RESTARTS and found["uptime_s"] < _SETTLED_SECONDS:
+    if (found["restarts"] or 0) >= LOOP_RESTARTS and (found["uptime_s"] or 0) < _SETTLED_SECONDS:
         yield Trouble("crash-loop", "it serves now, but keeps crashing", "`infdeploy logs` says why")
     is_shielded = replica.probe.get("has_gateway") and ipaddress.ip_address(replica.release.bind).is_loopback
-    if found.get("enforces_key") is False and not is_shielded:
+    if found["enforces_key"] is False and not is_shielded:
         yield Trouble("key-not-enforced", "it runs requests that have no API key", "see `infdeploy drift`")
     if routed is False:
         yield Trouble("not-routed", "its gateway sends it no requests", "run `infdeploy up`")
@@ -84,7 +100,7 @@ def _blemishes(replica: Deployed, found: Mapping[str, Any], routed: bool | None)
 
 def too_slow(idle: Sequence[ReplicaHealth], hosts: Mapping[str, HostStatus]) -> Iterator[tuple[ReplicaHealth, Trouble]]:
     """Twins are a service's replicas on the same kind of GPU."""
-    groups: defaultdict[Any, list[ReplicaHealth]] = defaultdict(list)
+    groups: defaultdict[tuple[str, tuple[str | None, ...]], list[ReplicaHealth]] = defaultdict(list)
     for one in idle:
         cards = tuple(gpu.name for gpu in hosts[one.host].gpus if gpu.index in one.gpus)
         groups[one.service, cards].append(one)

@@ -12,7 +12,7 @@ import resource
 import shutil
 import subprocess
 import tempfile
-from typing import Any, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Sequence
 from urllib.parse import quote
 
 from ..shared.image_names import DOCKER_HUB, split_repository
@@ -20,24 +20,27 @@ from ..shared.wire import Call, HostError, Json
 from ..system import commands, disk, http, processes
 from . import variants
 
+if TYPE_CHECKING:
+    from ..shared.facts import UnusableDocker, UsableDocker
+
+
 _SOCKET = "/var/run/docker.sock"
 _CONTAINERD_CONFIG = "/etc/containerd/config.toml"
 _PULL_TIMEOUT = 4 * 3600
 
 
-def observe(references: Sequence[str]) -> Json:
-    """`problem` says why containers cannot run here."""
+def observe(references: Sequence[str]) -> UsableDocker | UnusableDocker:
+    """Says what the engine can do and which of these images it has, or why containers cannot run here."""
     if not shutil.which("docker"):
-        return {"problem": "it has no docker program", "variant": variants.installed()}
+        return {"state": "unusable", "reason": "it has no docker program", "variant": variants.installed()}
     try:
         engine = info()
     except HostError as error:
-        return {"problem": error.message, "variant": variants.installed()}
-    has_hook = shutil.which("nvidia-container-runtime-hook") or "nvidia" in (engine.get("Runtimes") or {})
+        return {"state": "unusable", "reason": error.message, "variant": variants.installed()}
     return {
-        "problem": None,
+        "state": "usable",
         "variant": variants.answering(engine),
-        "gpu_access": "cdi" if _has_cdi_devices(engine) else "hook" if has_hook else None,
+        "gpu_access": _gpu_access(engine),
         "systemd_cgroups": engine.get("CgroupDriver") == "systemd",
         "unlimited_memlock": _can_lift_memlock(),
         "images": {
@@ -46,6 +49,14 @@ def observe(references: Sequence[str]) -> Json:
             if found
         },
     }
+
+
+def _gpu_access(engine: Json) -> Literal["cdi", "hook"] | None:
+    if _has_cdi_devices(engine):
+        return "cdi"
+    if shutil.which("nvidia-container-runtime-hook") or "nvidia" in (engine.get("Runtimes") or {}):
+        return "hook"
+    return None
 
 
 def info() -> Any:

@@ -34,7 +34,7 @@ def describe_image(
     return registry.describe(reference, architecture)
 
 
-def survey_image(call: Call, store: Store, names: Sequence[str]) -> Json:
+def find_image(call: Call, store: Store, names: Sequence[str]) -> Json:
     """What the host has of a pinned image, and where one would go."""
     info, found = docker.info(), next(filter(None, map(docker.image, names)), None)
     # containerd's store wants every layer in an archive, even those that it has.

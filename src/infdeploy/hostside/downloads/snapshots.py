@@ -13,7 +13,7 @@ from ..shared.wire import HostError, Json
 from ..system import accounts, disk
 from .client import Blob
 from .hub import Hub
-from .weights import repository_folder
+from .weights import pinned_models, repository_folder
 
 if TYPE_CHECKING:
     from ..shared.records import StoredRelease
@@ -73,7 +73,7 @@ class Snapshot:
 
 def point_at_pins(release: StoredRelease) -> None:
     """Done at the switch, not while staging, so that an old release that restarts still finds its own."""
-    for reference, commit in (release.get("pins") or {}).get("models", {}).items():
+    for reference, commit in pinned_models(release).items():
         repo, _, revision = reference.partition("@")
         if commit:
             Snapshot(f"{release['model_cache']}/hub", repo, commit).name_as(revision or "main")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from typing import TYPE_CHECKING, Sequence
+from typing import TYPE_CHECKING, Mapping, Sequence
 
 from ..shared.wire import Json
 
@@ -23,11 +23,15 @@ def repository_folder(hub_folder: str, repo: str) -> str:
     return f"{hub_folder}/models--{repo.replace('/', '--')}"
 
 
+def pinned_models(release: StoredRelease) -> Mapping[str, str | None]:
+    """Returns the commit of each model that a release names, by `owner/name` or `owner/name@revision`."""
+    pins = release.get("pins")
+    return pins.get("models", {}) if pins else {}
+
+
 def lost_models(release: StoredRelease) -> list[str]:
-    """Those that were staged for this release, and that someone has deleted since."""
-    pins = {
-        reference.partition("@")[0]: pin for reference, pin in (release.get("pins") or {}).get("models", {}).items()
-    }
+    """Lists the models that were staged for this release, and that someone has deleted since."""
+    pins = {reference.partition("@")[0]: pin for reference, pin in pinned_models(release).items()}
     folders = {repo: repository_folder(f"{release['model_cache']}/hub", repo) for repo in pins}
     return [repo for repo, pin in pins.items() if pin and not os.path.isdir(f"{folders[repo]}/snapshots/{pin}")]
 

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from ..shared.wire import Call, Json
+from typing import TYPE_CHECKING
+
+from ..shared.wire import Call
 from ..state.store import Store
 from ..unmanaged import find
 from .host import observe
 
+if TYPE_CHECKING:
+    from ..shared.facts import Question, SeenHost
+    from ..shared.unmanaged import UnmanagedServer
 
-def audit(call: Call, store: Store, needs: Json, nonce: str, holder: None, asked: Json) -> Json:
-    """`observe`, with the servers that are not ours as `extra`."""
-    return {**observe(call, store, needs, nonce), "extra": find.servers(store)}
+
+def observe_with_unmanaged(
+    call: Call, store: Store, needs: Question, nonce: str
+) -> tuple[SeenHost, list[UnmanagedServer]]:
+    """Returns the host's facts, and the servers on it that infdeploy does not manage."""
+    return observe(call, store, needs, nonce), find.servers(store)

@@ -6,12 +6,16 @@ import contextlib
 import re
 import shutil
 import time
-from typing import Iterable
+from typing import TYPE_CHECKING, Iterable
 
 from ..gpus import nvidia_smi
 from ..shared.layout import expand_home
-from ..shared.wire import HostError, Json
+from ..shared.wire import HostError
 from ..system import accounts, commands, machine
+
+if TYPE_CHECKING:
+    from ..shared.health import DiskSpace, GpuHealth, GpuReadings
+
 
 # Newer drivers have renamed the last, and still take this name.
 _FIELDS = (
@@ -26,11 +30,12 @@ _RECENT_SECONDS = 24 * 3600
 _KERNEL_LOGS = (["dmesg"], ["journalctl", "--dmesg", "--quiet", "--no-pager", "--output=short-monotonic"])
 
 
-def of_gpus() -> Json:
+def of_gpus() -> GpuHealth | None:
     """`cards` by index, and the Xid events of those that nvidia-smi no longer lists as `stray_xids`."""
     if not commands.which("nvidia-smi"):
-        return {}
-    xids, cards = _recent_xids(), {}
+        return None
+    xids = _recent_xids()
+    cards: dict[str, GpuReadings] = {}
     with contextlib.suppress(HostError):
         for row in ([cell.strip() for cell in line.split(",")] for line in nvidia_smi.query("gpu", _FIELDS)[1]):
             if len(row) == len(_FIELDS) and row[0].isdigit():
@@ -46,7 +51,7 @@ def of_gpus() -> Json:
     return {"cards": cards, "stray_xids": xids}
 
 
-def of_disks(paths: Iterable[str]) -> list[Json]:
+def of_disks(paths: Iterable[str]) -> list[DiskSpace]:
     found = (machine.disk_of(expand_home(path, accounts.login()[1])) for path in paths)
     return [
         {"path": one["path"], "free_bytes": one["free"], "total_bytes": shutil.disk_usage(one["path"]).total}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Sequence
 
 from ..downloads.weights import lost_models
 from ..gateway import facts
@@ -14,7 +14,7 @@ from ..probing.server import Server
 from ..runtimes import runner_for
 from ..shared.layout import API_KEY, INTERNAL_PORTS, expand_home
 from ..shared.redaction import fingerprint
-from ..shared.wire import Call, HostError, Json
+from ..shared.wire import Call, HostError
 from ..staging import packages
 from ..state import file_drift
 from ..state.secrets import Secrets
@@ -24,6 +24,15 @@ from ..system.threads import meanwhile
 from . import versions
 
 if TYPE_CHECKING:
+    from ..shared.facts import (
+        Question,
+        SeenDeviation,
+        SeenHost,
+        SeenListener,
+        SeenReplica,
+        UnusableDocker,
+        UsableDocker,
+    )
     from ..shared.records import ReplicaState, StoredRelease
 
 _HEALTH_TIMEOUT = 25
@@ -33,21 +42,18 @@ _LAUNCH_SECONDS = 5
 
 
 def observe(
-    call: Call, store: Store, needs: Json, nonce: str, holder: str | None = None, patience: float | None = None
-) -> Json:
-    """With a `holder`, the host is locked first, so that what is seen stays true."""
+    call: Call, store: Store, needs: Question, nonce: str, holder: str | None = None, patience: float | None = None
+) -> SeenHost:
+    """Returns the host's facts. With a `holder`, it locks the host first, so that they stay true."""
     store.check_format()
     if holder:
         store.lock(holder)
     gpu_facts = meanwhile(nvidia_smi.observe) if needs["gpus"] else None
     docker_facts = meanwhile(_docker, needs["images"]) if needs["docker"] else None
-    replicas = [wait() for wait in [meanwhile(_replica, store, state, nonce, patience) for state in store.states()]]
-    cards = gpu_facts() if gpu_facts else {"gpus": [], "problem": None}
-    placed = [(seen["release"], seen["launch"], seen.pop("pids", set())) for seen in replicas if seen["release"]]
-    strangers = process_drift.strangers(placed, cards["gpus"])
-    for card in cards["gpus"]:
-        del card["holders"]
-        card["strangers"] = strangers.get(card["index"], [])
+    observing = [meanwhile(_replica, store, state, nonce, patience) for state in store.states()]
+    observed = [result() for result in observing]
+    replicas = [seen for seen, _ in observed]
+    gpus = gpu_facts() if gpu_facts else None
     listeners = processes.listeners()
     return {
         "root": store.root,
@@ -56,77 +62,86 @@ def observe(
         "systemd": os.path.isdir("/run/systemd/system"),
         "supervisor": store.supervisor_version(),
         "machine": machine.observe(expand_home(needs["model_cache"] or store.models, accounts.login()[1])),
-        "gpus": cards,
+        "gpus": gpus,
+        "foreign_processes": process_drift.foreign_processes(observed, gpus["gpus"]) if gpus else [],
         "docker": docker_facts() if docker_facts else None,
-        "programs": [[name, path, commands.which(name, path=path)] for name, path in needs["programs"]],
+        "programs": [(name, path, commands.which(name, path=path)) for name, path in needs["programs"]],
         "engine_versions": {service: versions.installed(*query) for service, query in needs["engines"].items()},
         "accounts": {account: _ids(account) for account in needs["accounts"]},
         "bundles": [digest for digest in needs["bundles"] if os.path.isdir(store.bundle(digest))],
         "listeners": _foreign_listeners(listeners, needs["ports"], replicas),
         "busy_internal_ports": [one.port for one in listeners if one.port in INTERNAL_PORTS],
         "replicas": replicas,
-        "network": network.observe(needs["gateways"]["address"]) if needs.get("network") else None,
+        "network": network.observe(needs["gateways"]["address"]) if needs["network"] else None,
         "gateways": facts.observe(store, needs["gateways"], nonce),
     }
 
 
-def _docker(references: list[str]) -> Json:
+def _docker(references: Sequence[str]) -> UsableDocker | UnusableDocker:
     from ..containers import docker
 
     return docker.observe(references)
 
 
-def _replica(store: Store, state: ReplicaState, nonce: str, patience: float | None) -> Json:
-    seen: Json = {"state": state, "release": None, "running": False}
+def _replica(store: Store, state: ReplicaState, nonce: str, patience: float | None) -> tuple[SeenReplica, set[int]]:
+    """Returns a replica's facts, and its processes if it runs on GPUs."""
+    seen: SeenReplica = {
+        "state": state,
+        "release": None,
+        "probe": None,
+        "launch": {},
+        "deviations": [],
+        "lost_models": [],
+        "secrets": {},
+        "running": False,
+        "holds_port": False,
+        "answering": False,
+        "starts_at_boot": True,
+        "is_masked": False,
+        "incarnation": "",
+    }
+    pids: set[int] = set()
     installed = store.installed(state)
     if not installed:
-        return seen
-    release = installed[0]
+        return seen, pids
+    release = seen["release"] = installed[0]
+    if kept := find_kept(state, release["id"]):
+        seen["probe"], seen["launch"] = kept["probe"], kept.get("launch", {})
     runner, secrets = runner_for(store, release), Secrets(store, state["name"])
-    probe = (find_kept(state, release["id"]) or {}).get("probe", {})
-    names = [*release["secrets"], *([API_KEY] if release["api_key"] else [])]
+    names = [*release["secrets"], API_KEY] if release["api_key"] else release["secrets"]
     files = {**{path: disk.File(text) for path, text in release["files"].items()}, **secrets.files(release)}
-    launch = (find_kept(state, release["id"]) or {}).get("launch", {})
     redact = secrets.redactor()
-    found = [*file_drift.of_files(files, redact), *_of_environment(release)]
-    seen.update(
-        release=release,
-        launch=launch,
-        deviations=found,
-        probe=probe,
-        lost_models=lost_models(release),
-        secrets={name: fingerprint(nonce, secrets.values.get(name, "")) for name in names},
-    )
+    seen["deviations"] = [*file_drift.of_files(files, redact), *_of_environment(release)]
+    seen["lost_models"] = lost_models(release)
+    seen["secrets"] = {name: fingerprint(nonce, secrets.values.get(name, "")) for name in names}
     # A runtime that is down leaves its replicas not running; the other facts say why.
     with contextlib.suppress(HostError):
         status = runner.status()
         owns_port = status.running and runner.owns_port(status)
-        server = Server(release, probe, secrets.api_key(release))
-        seen.update(
-            running=status.running,
-            starts_at_boot=status.starts_at_boot,
-            incarnation=status.incarnation,
-            is_masked=status.is_masked,
-            pids=set(runner.pids(status)) if status.running and release["gpus"] else set(),
-            # Docker holds a container's port while the server inside is still loading.
-            holds_port=owns_port or (status.running and bool(release["image"])),
-            answering=owns_port
-            and bool(probe)
-            and not is_follower(release)
-            and server.health(min(patience or _HEALTH_TIMEOUT, _HEALTH_TIMEOUT)) == 200,
-        )
-        found += file_drift.of_overrides(status.overrides, redact)
+        if status.running and release["gpus"]:
+            pids = set(runner.pids(status))
+        seen["running"], seen["incarnation"] = status.running, status.incarnation
+        seen["starts_at_boot"], seen["is_masked"] = status.starts_at_boot, status.is_masked
+        # Docker holds a container's port while the server inside is still loading.
+        seen["holds_port"] = owns_port or (status.running and bool(release["image"]))
+        server = None
+        if owns_port and kept and not is_follower(release):
+            server = Server(release, kept["probe"], secrets.api_key(release))
+            seen["answering"] = server.health(min(patience or _HEALTH_TIMEOUT, _HEALTH_TIMEOUT)) == 200
+        seen["deviations"] += file_drift.of_overrides(status.overrides, redact)
         if status.running and (owns_port or processes.age(status.pid) > _LAUNCH_SECONDS):
-            found += process_drift.of_process(runner, status, secrets, launch)
-        if seen["answering"]:
-            found += process_drift.of_model(server, launch)
-    return seen
+            seen["deviations"] += process_drift.of_process(release, status, secrets, seen["launch"])
+        if server and seen["answering"]:
+            seen["deviations"] += process_drift.of_model(server, seen["launch"])
+    return seen, pids
 
 
-def _of_environment(release: StoredRelease) -> list[Json]:
+def _of_environment(release: StoredRelease) -> list[SeenDeviation]:
     folder = release["environment"]
+    if not folder or release["image"]:
+        return []
     try:
-        changed = packages.changed(folder) if folder and not release["image"] else {}
+        changed = packages.changed(folder)
     except (OSError, HostError):
         return [file_drift.deviation("package", folder, "present", "deleted or broken")]
     return [
@@ -135,8 +150,10 @@ def _of_environment(release: StoredRelease) -> list[Json]:
     ]
 
 
-def _foreign_listeners(listeners: list[processes.Listener], first_ports: list[int], replicas: list[Json]) -> list[Json]:
-    ours = {seen["release"]["port"] for seen in replicas if seen.get("holds_port")}
+def _foreign_listeners(
+    listeners: list[processes.Listener], first_ports: Sequence[int], replicas: Sequence[SeenReplica]
+) -> list[SeenListener]:
+    ours = {seen["release"]["port"] for seen in replicas if seen["release"] and seen["holds_port"]}
     found = [
         listener
         for listener in listeners

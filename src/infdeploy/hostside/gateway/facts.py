@@ -9,25 +9,26 @@ from typing import TYPE_CHECKING
 
 from ..runtimes import Status
 from ..shared.redaction import fingerprint
-from ..shared.wire import HostError, Json
+from ..shared.wire import HostError
 from ..state import file_drift
 from ..state.store import Store
 from ..system import commands, network, processes
 
 if TYPE_CHECKING:
+    from ..shared.facts import GatewayNeeds, SeenGateway, SeenGateways
     from ..shared.records import GatewayRecord
 
 _OLDEST_HAPROXY = (2, 6)
 
 
-def observe(store: Store, needs: Json, nonce: str) -> Json:
+def observe(store: Store, needs: GatewayNeeds, nonce: str) -> SeenGateways:
     found = [one for one in processes.listeners() if one.port in needs["ports"]] if needs["ports"] else []
     holders = processes.describe_holders(found) if found else {}
     return {
         "deployed": [_seen(store, record, nonce) for record in store.gateways()],
         "programs": {name: commands.which(name) for name in needs["programs"]},
         "old_haproxy": _old_haproxy() if "haproxy" in needs["programs"] else None,
-        "listeners": [[one.address, one.port, holder] for one, holder in holders.items()],
+        "listeners": [(one.address, one.port, holder) for one, holder in holders.items()],
         "address": needs["address"],
         "own_address": network.own_address(needs["address"]) if needs["binds_address"] else None,
         "withdrawn": [name for name in store.names() if os.path.exists(store.withdrawn_mark(name))],
@@ -43,7 +44,7 @@ def _old_haproxy() -> str | None:
     return None
 
 
-def _seen(store: Store, record: GatewayRecord, nonce: str) -> Json:
+def _seen(store: Store, record: GatewayRecord, nonce: str) -> SeenGateway:
     # Most hosts have no gateway, and are spared these imports.
     from .proxy import gateway_of
 

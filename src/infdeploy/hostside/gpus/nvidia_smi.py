@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import re
-from typing import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Iterable, Iterator, Sequence
 
-from ..shared.wire import HostError, Json
+from ..shared.wire import HostError
 from ..system import commands
 from ..system.threads import exclusively, meanwhile
+
+if TYPE_CHECKING:
+    from ..shared.facts import SeenGpus
+
 
 _FIELDS = ("index", "uuid", "memory.total", "memory.free", "driver_version", "mig.mode.current")
 # A driver that does not know a field refuses the whole query. The newest is last.
 _NEWER_FIELDS = ("compute_cap", "fabric.state", "fabric.status")
 _FAULT = re.compile(r"requires reset|unknown error|is lost", re.IGNORECASE)
 _FABRIC_IS_SOUND = re.compile(r"success|N/A|not supported", re.IGNORECASE)
+_FABRIC_HINT = "which points at nvidia-fabricmanager"
 _last_seen: dict[str, str] = {}
 
 
-def observe() -> Json:
-    """`problem` says why no new process can use the GPUs. That is no error yet: a service may need none."""
+def observe() -> SeenGpus:
+    """Lists the GPUs, and says why no new process can use them. That is no error yet: a service may need none."""
     if not commands.which("nvidia-smi"):
-        return {"gpus": [], "problem": "it has no nvidia-smi"}
+        return _no_gpus("it has no nvidia-smi")
     try:
         topology, cuda, users = meanwhile(_smi, "topo", "-m"), meanwhile(_cuda_version), meanwhile(processes)
         rows, complaints = _gpu_rows()
@@ -33,46 +38,48 @@ def observe() -> Json:
             holders = []
         links, cuda_version = _nvlinks(topology()[1]), cuda()
     except HostError as error:
-        return {"gpus": [], "problem": error.message}
-    complaints += [
-        f"GPU {row['index']} says {cell}"
-        for row in rows
-        for name, cell in row.items()
-        # The status means nothing until the state is "Completed".
-        if name != "fabric.status" and _FAULT.search(cell)
-    ]
-    complaints += [
-        f"the NVLink fabric of GPU {row['index']} is not up, which points at nvidia-fabricmanager"
-        for row in rows
-        if row.get("fabric.state") in ("In Progress", "Not Started")
-    ]
-    complaints += [
-        f"GPU {row['index']} failed to join the NVLink fabric ({row['fabric.status']}), "
-        "which points at nvidia-fabricmanager"
-        for row in rows
-        if row.get("fabric.state") == "Completed" and not _FABRIC_IS_SOUND.search(row.get("fabric.status", "N/A"))
-    ]
-    gpus = [
-        {
-            "index": int(row["index"]),
-            "name": row["name"],
-            "memory_mib": number(row["memory.total"]),
-            "free_mib": number(row["memory.free"]),
-            "compute_capability": number(row.get("compute_cap", "")),
-            "mig": row["mig.mode.current"] == "Enabled",
-            "nvlinks": links.get(int(row["index"]), []),
-            "users": [f"{program} (process {pid})" for gpu, pid, program in holders if gpu == row["uuid"]],
-            "holders": [(pid, program) for gpu, pid, program in holders if gpu == row["uuid"]],
-        }
-        for row in rows
-    ]
-    _last_seen.update(rows[0] if rows else {})
+        return _no_gpus(error.message)
+    complaints += _faults(rows)
+    if rows:
+        _last_seen.update(rows[0])
     return {
-        "gpus": gpus,
+        "gpus": [
+            {
+                "index": int(row["index"]),
+                "name": row["name"],
+                "memory_mib": number(row["memory.total"]),
+                "free_mib": number(row["memory.free"]),
+                "compute_capability": number(row.get("compute_cap", "")),
+                "mig": row["mig.mode.current"] == "Enabled",
+                "nvlinks": links.get(int(row["index"]), []),
+                "holders": [(pid, program) for gpu, pid, program in holders if gpu == row["uuid"]],
+            }
+            for row in rows
+        ],
         "problem": complaints[0] if complaints else None,
         "driver_version": rows[0]["driver_version"] if rows else None,
         "cuda_version": cuda_version,
     }
+
+
+def _no_gpus(problem: str) -> SeenGpus:
+    return {"gpus": [], "problem": problem, "driver_version": None, "cuda_version": None}
+
+
+def _faults(rows: Sequence[dict[str, str]]) -> Iterator[str]:
+    """Yields what the GPUs' own rows say is wrong, the gravest first."""
+    for row in rows:
+        for name, cell in row.items():
+            # The status means nothing until the state is "Completed".
+            if name != "fabric.status" and _FAULT.search(cell):
+                yield f"GPU {row['index']} says {cell}"
+    for row in rows:
+        if row.get("fabric.state") in ("In Progress", "Not Started"):
+            yield f"the NVLink fabric of GPU {row['index']} is not up, {_FABRIC_HINT}"
+    for row in rows:
+        status = row.get("fabric.status", "N/A")
+        if row.get("fabric.state") == "Completed" and not _FABRIC_IS_SOUND.search(status):
+            yield f"GPU {row['index']} failed to join the NVLink fabric ({status}), {_FABRIC_HINT}"
 
 
 def last_seen_driver() -> str | None:

@@ -12,7 +12,7 @@ from typing import Any
 from ..shared.redaction import Redactor
 from ..shared.wire import Call, HostError, Json
 from ..state.secrets import Secrets
-from ..state.store import Store, find_kept
+from ..state.store import Store, kept
 from ..system import machine
 from .server import Server
 from .timing import Sample, Target, generate
@@ -93,10 +93,12 @@ _VERSION_ROUTES = (
 
 def bench_replica(call: Call, store: Store, name: str, method: Json) -> Json:
     state, secrets = store.state(name), Secrets(store, name)
-    release, probe = store.release(name, state["current"]), (find_kept(state, state["current"]) or {}).get("probe", {})
+    release, probe = store.current_release(state), kept(state, state["current"])["probe"]
     key = secrets.api_key(release)
     others = Server(release, probe, key).running_requests()
-    measured = measure(call, Target.of(release, probe, key, state["model"]), method, secrets.redactor())
+    measured = measure(
+        call, Target.of(release, probe, key, state.get("model") or probe["model"]), method, secrets.redactor()
+    )
     return {**measured, "other_requests": others, "processor": machine.processor()}
 
 

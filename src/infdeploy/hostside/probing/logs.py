@@ -5,14 +5,19 @@ from __future__ import annotations
 import contextlib
 import re
 import time
+from typing import TYPE_CHECKING
 
 from ..runtimes import Runner, runner_for
-from ..shared.wire import Call, HostError, Json
+from ..shared.wire import Call, HostError
 from ..state.secrets import Secrets
 from ..state.store import Store
 from ..system import commands
 from . import log_lines
 from .diagnosis import diagnose
+
+if TYPE_CHECKING:
+    from ..shared.records import Program
+
 
 _TROUBLE = re.compile(
     r"\w(Error|Exception)\b:|\b(error|fatal|panic)\b:|out of memory|permission denied|no such file|not found"
@@ -106,34 +111,37 @@ def explained(error: HostError, runner: Runner, since: float | None) -> tuple[Ho
     return HostError(error.code, message, fix, shown), log
 
 
-def _router_record(store: Store, name: str) -> Json:
-    routers = ({**record, "release": record["release"].get("router") or {}} for record in store.gateways())
-    return next((record for record in routers if record["release"].get("name") == name), {})
+def _find_program(store: Store, name: str) -> tuple[Program, float] | None:
+    """Finds the replica, gateway or router of this name, and says when it was created."""
+    if state := store.find_state(name):
+        installed = store.installed(state)
+        return (installed[-1], state["created"]) if installed else None
+    if record := store.find_gateway(name):
+        return record["release"], record["created"]
+    for record in store.gateways():
+        router = record["release"].get("router")
+        if router and router["name"] == name:
+            return router, record["created"]
+    return None
 
 
-def stream(call: Call, store: Store, name: str, lines: int, follow: bool) -> Json:
-    state = store.find_state(name) or (store.find_gateway(name) or {}) or _router_record(store, name)
-    installed = [state["release"]] if "release" in state else store.installed(state) if state else []
-    if not installed:
-        try:
-            with open(store.failure_log(name), encoding="utf-8") as failure:
-                call.send({"kind": "log", "lines": failure.read().splitlines()[-lines:] if lines else []})
-        except FileNotFoundError:
-            pass
-        return {}
+def stream(call: Call, store: Store, name: str, lines: int, follow: bool) -> None:
+    """Sends the end of a log as news. For a replica that never started, that is the log of its failure."""
+    found = _find_program(store, name)
+    if found is None:
+        with contextlib.suppress(FileNotFoundError), open(store.failure_log(name), encoding="utf-8") as failure:
+            call.send({"kind": "log", "lines": failure.read().splitlines()[-lines:] if lines else []})
+        return
+    program, created = found
+    runner = runner_for(store, program)
 
     def send(batch: list[str]) -> None:
         # Read anew each time, since a key may be changed while its log is followed.
-        call.send(
-            {
-                "kind": "log",
-                "lines": list(map(Secrets(store, name).redactor(), runner.log_lines(batch, state["created"]))),
-            }
-        )
+        redact = Secrets(store, name).redactor()
+        call.send({"kind": "log", "lines": [redact(line) for line in runner.log_lines(batch, created)]})
 
-    runner = runner_for(store, installed[-1])
     # Lines from before this replica existed may hold secrets that the host no longer knows.
-    command = runner.log_command(lines, state["created"], follow)
+    command = runner.log_command(lines, created, follow)
     while True:
         status, _ = commands.run(command, _FOLLOW_LIMIT if follow else 120, None, send, call.operator_gone)
         ended = time.time()
@@ -141,5 +149,5 @@ def stream(call: Call, store: Store, name: str, lines: int, follow: bool) -> Jso
         while follow and not runner.status().running and not call.operator_gone.wait(1):
             pass
         if not follow or call.operator_gone.wait(1 if status else 0.2):
-            return {}
+            return
         command = runner.log_command(1000, ended, follow)

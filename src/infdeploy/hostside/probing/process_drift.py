@@ -15,13 +15,14 @@ from typing import TYPE_CHECKING, Iterator, NamedTuple, Sequence
 from ..gpus import nvidia_smi
 from ..runtimes import Runner, Status
 from ..shared.likely_secrets import MASK, mask_likely_secrets
-from ..shared.wire import HostError, Json
+from ..shared.wire import HostError
 from ..state.file_drift import deviation
 from ..state.secrets import Secrets
 from ..system import commands, processes
 from .server import Server
 
 if TYPE_CHECKING:
+    from ..shared.facts import SeenDeviation, SeenGpu, SeenReplica
     from ..shared.records import Launch, StoredRelease
 
 # What systemd, supervisord and shells add.
@@ -39,13 +40,15 @@ class _Real(NamedTuple):
     image: str | None = None
 
 
-def note(runner: Runner, status: Status, secrets: Secrets, server: Server, model: str) -> Json:
+def note(
+    runner: Runner, release: StoredRelease, status: Status, secrets: Secrets, server: Server, model: str
+) -> Launch:
     """For a server that has just proved itself."""
     served = server.served_models()
     launch: Launch = {"model": model if model in served else next(iter(served), None)}
     if not runner.obeys_overrides or not status.overrides:
-        launch["quirks"] = [one["subject"] for one in _differences(runner, status, secrets)]
-    if runner.release["gpus"]:
+        launch["quirks"] = [one["subject"] for one in _differences(release, status, secrets)]
+    if release["gpus"]:
         launch["driver"] = nvidia_smi.last_seen_driver()
         with contextlib.suppress(HostError):
             listed, own = nvidia_smi.processes(), set(runner.pids(status))
@@ -54,46 +57,60 @@ def note(runner: Runner, status: Status, secrets: Secrets, server: Server, model
     return launch
 
 
-def of_process(runner: Runner, status: Status, secrets: Secrets, launch: Launch) -> list[Json]:
-    found = list(_differences(runner, status, secrets))
+def of_process(release: StoredRelease, status: Status, secrets: Secrets, launch: Launch) -> list[SeenDeviation]:
+    found = list(_differences(release, status, secrets))
     if "quirks" in launch:
         return [one for one in found if one["subject"] not in launch["quirks"]]
     # With nothing noted, only a container's image is beyond doubt.
     return [one for one in found if one["kind"] == "image"]
 
 
-def of_model(server: Server, launch: Launch) -> Iterator[Json]:
-    served = server.served_models() if launch.get("model") else []
-    if served and launch["model"] not in served:
-        yield deviation("model", "the served model", launch["model"], ", ".join(served))
+def of_model(server: Server, launch: Launch) -> Iterator[SeenDeviation]:
+    """Yields a deviation if the server no longer lists the model that it listed at its start."""
+    model = launch.get("model")
+    if model and (served := server.served_models()) and model not in served:
+        yield deviation("model", "the served model", model, ", ".join(served))
 
 
-def strangers(replicas: Sequence[tuple[Json, Json, set[int]]], cards: Sequence[Json]) -> dict[int, list[str]]:
-    """For each GPU, the processes that are no replica's. Each replica is its release, its launch and its processes."""
-    ours = {pid for *_, pids in replicas for pid in pids}
-    found = {}
-    for card in cards:
-        here = [(launch, pids) for release, launch, pids in replicas if pids and card["index"] in release["gpus"]]
-        listed = {pid for pid, _ in card["holders"]}
+def foreign_processes(
+    replicas: Sequence[tuple[SeenReplica, set[int]]], gpus: Sequence[SeenGpu]
+) -> list[tuple[int, int]]:
+    """Returns a GPU's index and a process id for each process on a GPU that is known to be no replica's.
+
+    Each replica comes with the ids of its own processes.
+    """
+    ours = {pid for _, pids in replicas for pid in pids}
+    found = []
+    for gpu in gpus:
+        here = [
+            (seen["launch"], pids)
+            for seen, pids in replicas
+            if pids and seen["release"] and gpu["index"] in seen["release"]["gpus"]
+        ]
+        listed = {pid for pid, _ in gpu["holders"]}
+        # Such a replica may be any of those that are listed.
         if any("beside" not in launch and not pids & listed for launch, pids in here):
             continue
         known = {_MPS_SERVER, *(name for launch, _ in here for name in launch.get("beside", ()))}
-        found[card["index"]] = [
-            f"{name} (process {pid})" for pid, name in card["holders"] if pid not in ours and name not in known
-        ]
+        found += [(gpu["index"], pid) for pid, name in gpu["holders"] if pid not in ours and name not in known]
     return found
 
 
-def _differences(runner: Runner, status: Status, secrets: Secrets) -> Iterator[Json]:
-    release, redact = runner.release, secrets.redactor()
-    real = _of_container(release) if release["image"] else _of_program(release, status.pid)
+def _differences(release: StoredRelease, status: Status, secrets: Secrets) -> Iterator[SeenDeviation]:
+    redact = secrets.redactor()
+    real = _of_container(release["name"], release["image"]) if release["image"] else _of_program(release, status.pid)
     if real is None:
         return
 
     def shown(text: str) -> str:
         return mask_likely_secrets(redact(text))
 
-    if real.image:
+    def setting(name: str, value: str | None) -> str:
+        if value is None:
+            return f"no {name}"
+        return f"{name}={MASK}" if name in private else shown(f"{name}={value}")
+
+    if real.image and release["image"]:
         yield deviation("image", "the image", release["image"], real.image)
     if real.argv != release["argv"]:
         expected, actual = (shown(shlex.join(map(redact, argv))) for argv in (release["argv"], real.argv))
@@ -109,11 +126,10 @@ def _differences(runner: Runner, status: Status, secrets: Secrets) -> Iterator[J
         value = real.env.get(name)
         is_ambient = name not in wanted and (_AMBIENT.fullmatch(name) or real.inherited.get(name) == value)
         if value != wanted.get(name) and not is_ambient:
-            expected, actual = (
-                f"no {name}" if text is None else f"{name}={MASK}" if name in private else shown(f"{name}={text}")
-                for text in (wanted.get(name), value)
-            )
-            yield deviation("environment", f"the variable {name}", expected, actual + " (other)" * (actual == expected))
+            expected, actual = setting(name, wanted.get(name)), setting(name, value)
+            if actual == expected:
+                actual += " (other)"
+            yield deviation("environment", f"the variable {name}", expected, actual)
 
 
 def _of_program(release: StoredRelease, pid: int) -> _Real | None:
@@ -128,15 +144,15 @@ def _of_program(release: StoredRelease, pid: int) -> _Real | None:
     return _Real(argv[start:], env, inherited) if argv else None
 
 
-def _of_container(release: StoredRelease) -> _Real | None:
+def _of_container(name: str, image: str) -> _Real | None:
     from ..containers import docker
 
-    found = docker.container(release["name"])
+    found = docker.container(name)
     if not found or not found["State"]["Running"]:
         return None
-    wanted, config = docker.image(release["image"]), found["Config"]
+    wanted, config = docker.image(image), found["Config"]
     running = wanted if wanted and wanted["Id"] == found["Image"] else docker.image(found["Image"]) or {}
-    is_other = running is not wanted and (wanted or config["Image"] != release["image"])
+    is_other = running is not wanted and (wanted or config["Image"] != image)
     return _Real(
         argv=[found["Path"], *found["Args"]],
         env=_variables(config["Env"] or ()),

@@ -6,23 +6,17 @@ import contextlib
 import json
 import re
 import socket
-from typing import TYPE_CHECKING, Sequence
+from typing import TYPE_CHECKING, Mapping, Sequence
 
+from ..shared.inference import ROUTES, request_body
 from ..shared.wire import HostError, Json
 from ..system import http
 from .answers import Answer, read_answer
 
 if TYPE_CHECKING:
-    from ..shared.records import Check, Listening, StoredProbe
+    from ..shared.records import Check, GatewayListening, Listening, StoredProbe
 
-ROUTES = {
-    "chat": "/v1/chat/completions",
-    "completion": "/v1/completions",
-    "embedding": "/v1/embeddings",
-    "rerank": "/v1/rerank",
-    "transcription": "/v1/audio/transcriptions",
-}
-GENERATING = ("chat", "completion")
+
 # A check first gets the short limit, so that a model which never stops does not hold up each start.
 _SHORT_ANSWER_TOKENS, _ROOMY_ANSWER_TOKENS = 256, 4096
 REJECTED = (400, 422)
@@ -41,9 +35,9 @@ class _Rejected(HostError):
     """The server finds fault with the request."""
 
 
-def local_address(release: Listening) -> tuple[str, int]:
-    bind: str = release["bind"]
-    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bind, bind), release["port"]
+def local_address(listening: Listening) -> tuple[str, int]:
+    bind = listening["bind"]
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bind, bind), listening["port"]
 
 
 def request_headers(api_key: str | None) -> dict[str, str]:
@@ -53,15 +47,6 @@ def request_headers(api_key: str | None) -> dict[str, str]:
     return headers
 
 
-def request_body(task: str, model: str, prompt: str, max_tokens: int) -> Json:
-    if task == "embedding":
-        return {"model": model, "input": prompt}
-    if task == "rerank":
-        return {"model": model, "query": prompt, "documents": [prompt, "Something else."]}
-    given = {"messages": [{"role": "user", "content": prompt}]} if task == "chat" else {"prompt": prompt}
-    return {"model": model, **given, "max_tokens": max_tokens}
-
-
 def samples(metrics: str, names: Sequence[str]) -> list[float]:
     """The values of these metrics, whatever their labels."""
     pattern = rf"^(?:{'|'.join(map(re.escape, names)) or '(?!)'})(?:\{{.*\}})? (\d+\.?\d*(?:e[+-]?\d+)?)"
@@ -69,10 +54,10 @@ def samples(metrics: str, names: Sequence[str]) -> list[float]:
 
 
 class Server:
-    def __init__(self, release: Listening, probe: StoredProbe, api_key: str | None) -> None:
-        self._address = local_address(release)
+    def __init__(self, listening: Listening | GatewayListening, probe: StoredProbe, api_key: str | None) -> None:
+        self._address = local_address(listening)
         self._probe, self._api_key, self._prefix = probe, api_key, probe.get("prefix", "")
-        self._tls = http.OWN if release.get("tls") or probe.get("tls") else None
+        self._tls = http.OWN if listening.get("tls") or probe.get("tls") else None
 
     def health(self, timeout: float | None = None) -> int | None:
         """The health route's status, or None if there is no answer."""
@@ -204,7 +189,7 @@ class Server:
                 return self._answer_to(attempt, _ROOMY_ANSWER_TOKENS)
         return first
 
-    def _answer_to(self, body: Json, room: int) -> Answer:
+    def _answer_to(self, body: Mapping[str, object], room: int) -> Answer:
         timeout = self._probe["request_timeout"] * max(room / _SHORT_ANSWER_TOKENS, 1)
         reply = self._infer({**body, **self._probe.get("greedy_sampling", {"temperature": 0})}, timeout)
         return read_answer(reply, self._probe.get("transforms", ()))
@@ -212,12 +197,12 @@ class Server:
     def _route(self) -> str:
         return f"{self._prefix}{ROUTES[self._probe['task']]}"
 
-    def _warm_up_body(self, model: str) -> Json:
+    def _warm_up_body(self, model: str) -> dict[str, object]:
         probe = self._probe
         body = request_body(probe["task"], model, probe["warmup_prompt"], probe["warmup_max_tokens"])
         return {**body, **probe.get("sampling", {})} if "max_tokens" in body else body
 
-    def _infer(self, body: Json, timeout: float | None = None) -> Json:
+    def _infer(self, body: Mapping[str, object], timeout: float | None = None) -> Json:
         route, timeout = self._route(), timeout or self._probe["request_timeout"]
         try:
             reply = self._exchange(route, body, timeout)
@@ -241,14 +226,14 @@ class Server:
         return answer
 
     def _exchange(
-        self, path: str, body: Json | None = None, timeout: float | None = None, with_key: bool = True
+        self, path: str, body: Mapping[str, object] | None = None, timeout: float | None = None, with_key: bool = True
     ) -> http.Reply:
         headers = request_headers(self._api_key if with_key else None)
         encoded = None if body is None else json.dumps(body).encode()
         if body is not None and self._probe["task"] == "transcription":
             from . import speech
 
-            encoded, headers["Content-Type"] = speech.transcription_form(body["model"]), speech.CONTENT_TYPE
+            encoded, headers["Content-Type"] = speech.transcription_form(str(body["model"])), speech.CONTENT_TYPE
         return http.exchange(
             self._address, path, timeout or self._probe["request_timeout"], encoded, headers, self._tls
         )

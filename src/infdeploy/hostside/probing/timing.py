@@ -6,11 +6,12 @@ import contextlib
 import json
 import socket
 import time
-from typing import TYPE_CHECKING, Any, ContextManager, Iterator, NamedTuple
+from typing import TYPE_CHECKING, Any, ContextManager, Iterator, Mapping, NamedTuple
 
+from ..shared.inference import ROUTES, request_body
 from ..shared.wire import HostError, Json
 from ..system import http
-from .server import REJECTED, ROUTES, local_address, request_body, request_headers
+from .server import REJECTED, local_address, request_headers
 
 if TYPE_CHECKING:
     from ..shared.records import StoredProbe, StoredRelease
@@ -41,8 +42,8 @@ class Target(NamedTuple):
     api_key: str | None
     task: str
     model: str
-    sampling: Json
-    # One of `web`'s kinds of TLS, and what the server's routes start with.
+    sampling: Mapping[str, float]
+    # One of `system.http`'s kinds of TLS, and what the server's routes start with.
     tls: str | None = None
     prefix: str = ""
 

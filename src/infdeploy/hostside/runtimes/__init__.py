@@ -15,6 +15,7 @@ __all__ = ["Runner", "Status", "runner_for"]
 
 
 def runner_for(layout: Layout, release: Program) -> Runner:
-    kind = "claim" if (release.get("group") or {}).get("is_claim") else release["runtime"]
+    group = release["group"] if "group" in release else None  # noqa: SIM401 - this narrows its type
+    kind = "claim" if group and group["is_claim"] else release["runtime"]
     runner: Runner = importlib.import_module(f"{__name__}.{kind}").RUNNER(layout, release)
     return runner

@@ -86,6 +86,15 @@ class Runner(abc.ABC):
             from ..containers import docker
 
             return docker.owns_port(docker.container(self.name), self.release["port"])
-        found = processes.listeners_on(self.release["bind"], self.release["port"])
+        # A router has no `bind`: only its own gateway reaches it.
+        bind = self.release["bind"] if "bind" in self.release else "127.0.0.1"  # noqa: SIM401 - this narrows its type
+        found = processes.listeners_on(bind, self.release["port"])
         held = processes.sockets_of(self.pids(status)) if found else {}
         return bool(found) and all(listener.socket in held for listener in found)
+
+
+def tail_command(path: str, lines: int, follow: bool) -> list[str]:
+    """Returns the `log_command` for a log that is a plain file."""
+    if follow:
+        return ["tail", "-n", str(lines), "-F", path]
+    return ["tail", "-n", str(lines), path]

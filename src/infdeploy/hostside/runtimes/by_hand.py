@@ -8,15 +8,20 @@ import os
 import signal
 import subprocess
 import sys
+from typing import TYPE_CHECKING
 
 from ..containers import docker
 from ..shared.layout import Layout
-from ..shared.wire import HostError, Json
+from ..shared.wire import HostError
 from ..system import commands, disk, processes
 from ..system.processes import identity
 from ..system.threads import comes_true
 from ..unmanaged import find
-from .base import STOP_TIMEOUT, Runner, Status
+from .base import STOP_TIMEOUT, Runner, Status, tail_command
+
+if TYPE_CHECKING:
+    from ..shared.unmanaged import AdoptedContainer, AdoptedProcess, AdoptedServer, UnitName, UnmanagedServer
+
 
 _GRACE_SECONDS = 60
 # Reads what to start from its input, so that no argument list has the environment.
@@ -57,8 +62,8 @@ class ByHand(Runner):
     """Its record has a `unit`, a `container`, both, or else a `process`."""
 
     @property
-    def _record(self) -> Json:
-        record: Json | None = disk.read_json(record_path(self.layout, self.name))
+    def _record(self) -> AdoptedServer:
+        record: AdoptedServer | None = disk.read_json(record_path(self.layout, self.name))
         if record is None:
             raise HostError("state-damaged", f"{record_path(self.layout, self.name)} is missing", "restore it")
         return record
@@ -71,6 +76,7 @@ class ByHand(Runner):
         if record["container"]:
             state = (docker.container(record["container"]["name"]) or {}).get("State", {})
             return Status(state.get("Status") == "running", state.get("StartedAt", ""), state.get("Pid", 0), True)
+        assert record["process"]
         pid, known = record["process"]["pid"], record["process"]["identity"]
         return Status(True, known, pid, True) if known and identity(pid) == known else Status(False)
 
@@ -92,10 +98,10 @@ class ByHand(Runner):
         family = {pid: identity(pid) for pid in self.pids(status)} if status.running else {}
         if record["unit"]:
             if record["unit"]["is_enabled"]:
-                self._systemctl("disable", "--no-reload", "--quiet")
-            self._systemctl("stop")
+                _systemctl(record["unit"], "disable", "--no-reload", "--quiet")
+            _systemctl(record["unit"], "stop")
         if record["container"] and record["container"]["tool"] == "docker":
-            self._stop_container(record["container"]["name"])
+            self._stop_container(record["container"])
         if not record["unit"] and not record["container"]:
             _signal({status.pid: status.incarnation}, signal.SIGTERM)
             comes_true(lambda: not self.status().running, _GRACE_SECONDS)
@@ -110,9 +116,9 @@ class ByHand(Runner):
         record = self._record
         if record["unit"]:
             if record["unit"]["is_enabled"]:
-                self._systemctl("enable", "--no-reload", "--quiet")
+                _systemctl(record["unit"], "enable", "--no-reload", "--quiet")
             commands.run([*find.systemctl(record["unit"]), "reset-failed", "--", record["unit"]["name"]])
-            self._systemctl("start")
+            _systemctl(record["unit"], "start")
         elif record["container"]:
             container = record["container"]
             if not docker.container(container["name"]):
@@ -120,20 +126,21 @@ class ByHand(Runner):
             if container["restart"] != "no":
                 commands.must(["docker", "update", f"--restart={container['restart']}", container["name"]])
             commands.must(["docker", "start", container["name"]], STOP_TIMEOUT)
-        else:
-            self._start_process(record)
+        elif record["process"]:
+            self._start_process(record, record["process"])
 
     def forget(self) -> None:
         """Its unit file and its container are the user's, and stay."""
 
     def log_command(self, lines: int, since: float, follow: bool = False) -> list[str]:
         record = self._record
+        following = ["--follow"] if follow else []
         if record["unit"]:
             unit = f"--{'unit' if record['unit']['uid'] is None else 'user-unit'}={record['unit']['name']}"
-            return ["journalctl", "--quiet", "--no-pager", "--output=cat", f"--lines={lines}", unit, *["-f"] * follow]
+            return ["journalctl", "--quiet", "--no-pager", "--output=cat", f"--lines={lines}", unit, *following]
         if record["container"]:
-            return ["docker", "logs", f"--tail={lines}", *["--follow"] * follow, record["container"]["name"]]
-        return ["tail", "-n", str(lines), *["-F"] * follow, self._own_log]
+            return ["docker", "logs", f"--tail={lines}", *following, record["container"]["name"]]
+        return tail_command(self._own_log, lines, follow)
 
     def log_lines(self, output: list[str], since: float) -> list[str]:
         from ..shared.likely_secrets import mask_likely_secrets
@@ -144,35 +151,36 @@ class ByHand(Runner):
     def _own_log(self) -> str:
         return f"{self.layout.root}/{self.name}.by-hand.log"
 
-    def _on_its_port(self) -> list[Json]:
+    def _on_its_port(self) -> list[UnmanagedServer]:
         return [one for one in find.servers(self.layout) if one["port"] == self.release["port"]]
 
-    def _systemctl(self, *words: str) -> None:
-        unit = self._record["unit"]
-        commands.must([*find.systemctl(unit), *words, "--", unit["name"]], STOP_TIMEOUT)
-
-    def _stop_container(self, name: str) -> None:
+    def _stop_container(self, container: AdoptedContainer) -> None:
+        name = container["name"]
         found = docker.container(name)
         if not found:
             return
         # Docker would start it again at boot, on the port and GPUs that it has given up.
-        if self._record["container"]["restart"] != "no":
+        if container["restart"] != "no":
             commands.must(["docker", "update", "--restart=no", name])
         commands.run(["docker", "stop", "--time", str(_GRACE_SECONDS), name], STOP_TIMEOUT)
         if found["HostConfig"]["AutoRemove"]:
             comes_true(lambda: not docker.container(name), _GRACE_SECONDS)
 
-    def _start_process(self, record: Json) -> None:
+    def _start_process(self, record: AdoptedServer, process: AdoptedProcess) -> None:
         # A loop in a shell may have started it again already.
         pid = next((one["pid"] for one in self._on_its_port()), None)
         if pid is None:
-            given = json.dumps({**record["process"], "own_log": self._own_log}).encode()
+            given = json.dumps({**process, "own_log": self._own_log}).encode()
             try:
                 pid = int(subprocess.check_output([sys.executable, "-I", "-c", _LAUNCHER], input=given, timeout=60))
             except (subprocess.SubprocessError, ValueError):
                 raise HostError("exited", "the hand-run server cannot be started again", "start it by hand") from None
-        record["process"].update(pid=pid, identity=identity(pid))
+        process["pid"], process["identity"] = pid, identity(pid)
         disk.write_json(record_path(self.layout, self.name), record, 0o600)
+
+
+def _systemctl(unit: UnitName, *words: str) -> None:
+    commands.must([*find.systemctl(unit), *words, "--", unit["name"]], STOP_TIMEOUT)
 
 
 def _signal(known: dict[int, str | None], number: int) -> None:

@@ -40,7 +40,9 @@ class Claim(Runner):
         return False
 
     def _connections(self) -> list[str]:
-        return network.connections_to(self.release["group"]["head"], self.release["group"]["port"])
+        assert self.release.get("group")
+        group = self.release["group"]
+        return network.connections_to(group["head"], group["port"])
 
 
 RUNNER = Claim

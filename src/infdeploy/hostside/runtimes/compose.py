@@ -34,7 +34,7 @@ class Stack(Runner):
 
     def start(self) -> None:
         boot_unit = self.layout.boot_unit(self.name)
-        if boot_unit not in self.release["files"]:
+        if "files" not in self.release or boot_unit not in self.release["files"]:
             disk.delete(self._boot_link)
         elif not os.path.islink(self._boot_link):
             # Not `systemctl enable`, after which systemd asks for a reload that can take GPUs from containers.

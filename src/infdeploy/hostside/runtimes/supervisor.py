@@ -17,7 +17,7 @@ from ..shared.layout import Layout
 from ..shared.wire import HostError
 from ..system import commands, disk, http
 from ..system.threads import comes_true
-from .base import STOP_TIMEOUT, Runner, Status
+from .base import STOP_TIMEOUT, Runner, Status, tail_command
 
 _LONGEST_SOCKET_PATH = 90
 _BAD_NAME, _NOT_RUNNING = 10, 70
@@ -104,7 +104,7 @@ class Program(Runner):
                 comes_true(lambda: not os.path.exists(f"{self.layout.supervisor}/supervisord.pid"), 30)
 
     def log_command(self, lines: int, since: float, follow: bool = False) -> list[str]:
-        return ["tail", "-n", str(lines), *["-F"] * follow, self.layout.program_log(self.name)]
+        return tail_command(self.layout.program_log(self.name), lines, follow)
 
     def _wait_while(self, states: tuple[str, ...], timeout: float) -> None:
         if not comes_true(

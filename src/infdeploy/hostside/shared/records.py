@@ -8,7 +8,7 @@ Import these under `TYPE_CHECKING` only. Building them would cost every host tim
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, Mapping, Sequence, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, Mapping, Sequence, TypedDict, Union, final
 
 if TYPE_CHECKING:
     from typing_extensions import NotRequired, ReadOnly
@@ -90,23 +90,17 @@ class StoredRelease(Identity):
     group: Group | None
 
 
-class Program(TypedDict):
-    """Is what a runtime needs of a replica's release, a gateway's, or a router."""
-
-    name: ReadOnly[str]
-    runtime: ReadOnly[str]
-    image: ReadOnly[str | None]
-    port: ReadOnly[int]
-    bind: NotRequired[ReadOnly[str]]
-    files: NotRequired[ReadOnly[Mapping[str, str]]]
-    group: NotRequired[ReadOnly[Group | None]]
-
-
 class Listening(TypedDict):
-    """Says where a server listens."""
+    """Says where a server listens. A replica's release is one, and its probe says whether it speaks TLS."""
 
     bind: ReadOnly[str]
     port: ReadOnly[int]
+
+
+class GatewayListening(Listening):
+    """Says where a gateway listens, and whether with TLS. A gateway's release is one."""
+
+    tls: ReadOnly[bool]
 
 
 class Check(TypedDict):
@@ -220,6 +214,7 @@ class HistoryLine(Run):
     previous: str | None
 
 
+@final
 class StoredRouter(TypedDict):
     """Describes SGLang's router, as part of a gateway's release."""
 
@@ -237,6 +232,7 @@ class StoredRouter(TypedDict):
     environment: str | None
 
 
+@final
 class StoredGatewayRelease(TypedDict):
     """Holds all that one gateway runs, except its secrets and members. `GatewayRelease` explains the keys."""
 
@@ -258,6 +254,10 @@ class StoredGatewayRelease(TypedDict):
     router: StoredRouter | None
     feeds: str | None
     cors: NotRequired[Sequence[str]]
+
+
+# What a runtime runs. The last two are final, so that `"group" in program` tells mypy which it is.
+Program = Union[StoredRelease, StoredGatewayRelease, StoredRouter]
 
 
 class NewMember(TypedDict):

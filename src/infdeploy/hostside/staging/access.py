@@ -39,7 +39,7 @@ def check(release: StoredRelease) -> None:
         paths = [model, *(os.path.join(model, name) for name in inside if not name.startswith("."))]
         wanted += [(path, os.R_OK, "read") for path in paths if os.path.exists(path)]
     if release["image"]:
-        _check_image_has(program, release)
+        _check_image_has(release["image"], program, release)
     else:
         if not os.path.isfile(program):
             fix = "add the package that provides it to `install.pip`" if release["install"] else "correct `executable`"
@@ -58,11 +58,11 @@ def check_router(program: str) -> None:
         raise HostError("no-access", f'SGLang\'s router runs as "nobody", who cannot run {program}', fix)
 
 
-def _check_image_has(program: str, release: StoredRelease) -> None:
+def _check_image_has(image: str, program: str, release: StoredRelease) -> None:
     """Only where the image alone decides, and has a shell to ask."""
     if "/" in program or "PATH" in release["env"] or release["host_volumes"]:
         return
-    container = ["docker", "run", "--rm", "--network=none", "--log-driver=none", "--entrypoint=sh", release["image"]]
+    container = ["docker", "run", "--rm", "--network=none", "--log-driver=none", "--entrypoint=sh", image]
     if commands.run([*container, "-c", f'command -v "$0" || exit {_NOT_THERE}', program], 300)[0] == _NOT_THERE:
         raise HostError("no-program", f"the image has no {program} on its PATH", "correct the command, or the image")
 

@@ -19,26 +19,27 @@ _NOT_STARTED = (125, 126, 127)
 _DOES_NOTHING = "true"
 
 
-def check_gpus(call: Call, release: StoredRelease) -> None:
+def check_gpus(call: Call, image: str, release: StoredRelease) -> None:
     """What keeps this container from its GPUs would also keep the old replica from coming back."""
     call.progress("trying the container")
-    argv = command(release, _DOES_NOTHING, f"infdeploy-trial-{uuid.uuid4().hex[:12]}", None)
+    argv = command(image, release, _DOES_NOTHING, f"infdeploy-trial-{uuid.uuid4().hex[:12]}", None)
     status, output = commands.run(argv, _TIMEOUT)
-    judge(release["image"], _DOES_NOTHING, status, output, may_be_absent=True)
+    judge(image, _DOES_NOTHING, status, output, may_be_absent=True)
 
 
-def command(release: StoredRelease, program: str, name: str, workdir: str | None) -> list[str]:
+def command(image: str, release: StoredRelease, program: str, name: str, workdir: str | None) -> list[str]:
     options = ["--rm", "--name", name, "--network", "none", "--no-healthcheck", "--entrypoint", program]
     # Engines load the driver's library before they parse anything, though they take no memory for it.
     gpus = [str(index) for index in release["gpus"]]
-    if gpus and docker.observe(()).get("gpu_access") == "cdi":
+    engine = docker.observe(()) if gpus else None
+    if engine and engine["state"] == "usable" and engine["gpu_access"] == "cdi":
         options += [f"--device=nvidia.com/gpu={index}" for index in gpus]
     elif gpus:
         options += ["--gpus", f'"device={",".join(gpus)}"']
     if workdir:
         options += ["--volume", f"{workdir}:{workdir}:ro", "--workdir", workdir]
     options += [f"--env={variable}={value}" for variable, value in release["env"].items()]
-    return ["docker", "run", *options, release["image"]]
+    return ["docker", "run", *options, image]
 
 
 def judge(image: str, program: str, status: int | None, output: Sequence[str], may_be_absent: bool) -> None:

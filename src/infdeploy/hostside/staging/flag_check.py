@@ -85,16 +85,16 @@ def _listed_flags(lines: list[str]) -> set[str]:
 
 def _ask(call: Call, release: StoredRelease, arguments: list[str], workdir: str | None) -> tuple[int | None, str]:
     """The exit status and output. No status if it had to be stopped."""
-    container = f"infdeploy-flags-{uuid.uuid4().hex[:12]}" if release["image"] else None
-    if container:
-        argv = container_trial.command(release, release["argv"][0], container, workdir)
+    container, program = None, release["argv"][0]
+    if release["image"]:
+        container = f"infdeploy-flags-{uuid.uuid4().hex[:12]}"
+        argv = container_trial.command(release["image"], release, program, container, workdir)
         env, folder = dict(os.environ), "/"
     else:
-        argv, env, folder = (
-            as_account(release["account"], release["argv"][0]),
-            release["env"],
-            workdir or release["home"],
-        )
+        # Only a container may have no account.
+        assert release["account"]
+        argv = as_account(release["account"], program)
+        env, folder = dict(release["env"]), workdir or release["home"]
     with tempfile.TemporaryFile() as output:
         try:
             process = subprocess.Popen(

@@ -6,14 +6,18 @@ import contextlib
 import glob
 import os
 import shutil
-from typing import Iterator, Sequence
+from typing import TYPE_CHECKING, Iterator, Sequence
 
 from ..containers import docker
 from ..downloads.snapshots import Snapshot
+from ..downloads.weights import pinned_models
 from ..shared.wire import Call, Json
 from ..state import ledger
 from ..state.store import Store
 from ..system import commands, disk
+
+if TYPE_CHECKING:
+    from ..shared.records import StoredRelease
 
 
 def models_in_use(call: Call, store: Store) -> list[list[str | None]]:
@@ -21,7 +25,7 @@ def models_in_use(call: Call, store: Store) -> list[list[str | None]]:
     return [
         [reference.partition("@")[0], commit]
         for release in _kept_releases(store)
-        for reference, commit in (release.get("pins") or {}).get("models", {}).items()
+        for reference, commit in pinned_models(release).items()
     ]
 
 
@@ -35,7 +39,7 @@ def collect(call: Call, store: Store, shared_use: Sequence[Sequence[str | None]]
     ]
 
 
-def _kept_releases(store: Store) -> list[Json]:
+def _kept_releases(store: Store) -> list[StoredRelease]:
     return [
         store.release(state["name"], release_id)
         for state in store.states()
@@ -122,9 +126,9 @@ def _images(store: Store, used: set[str | None], dry_run: bool) -> Iterator[Json
             disk.delete(path)
 
 
-def _folders(store: Store, releases: list[Json], dry_run: bool) -> Iterator[Json]:
+def _folders(store: Store, releases: list[StoredRelease], dry_run: bool) -> Iterator[Json]:
     named = (path for one in releases for path in (one["environment"], one["home"], store.bundle(one["bundle"] or "")))
-    routers = ((record["release"].get("router") or {}).get("environment") for record in store.gateways())
+    routers = (router["environment"] for record in store.gateways() if (router := record["release"].get("router")))
     used = set(map(os.path.realpath, filter(None, (*named, *routers))))
     places = {
         "environment": store.environment(""),

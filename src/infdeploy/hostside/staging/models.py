@@ -50,7 +50,7 @@ def resolve_model(call: Call, store: Store, repo: str, revision: str, env: Json)
     return hub_for(env).commit(repo, revision)
 
 
-def inspect_model(call: Call, store: Store, model: Json, env: Json) -> Json:
+def list_model(call: Call, store: Store, model: Json, env: Json) -> Json:
     """One that is all here needs no hub. That the hub refuses it now is passed on as `refusal`."""
     known, refusal = ledger.read(store, "model", _name(model)), None
     if known is None:
@@ -64,7 +64,7 @@ def inspect_model(call: Call, store: Store, model: Json, env: Json) -> Json:
     return {"files": known["files"], "description": known["description"], "refusal": refusal}
 
 
-def survey_models(
+def find_models(
     call: Call, store: Store, cache: str, models: Sequence[Json], paths: Sequence[str], sized: str | None
 ) -> Json:
     """What is missing here. `models` without a commit are looked for in the cache under any."""

@@ -44,13 +44,13 @@ def stage(
     try:
         prepare(call, store, release)
         ensure_supervisor(store, supervisor)
-        if bundle:
+        if bundle and release["bundle"]:
             with exclusively(release["bundle"]):
                 if not os.path.isdir(store.bundle(release["bundle"])):
                     _unpack(bundle, store.bundle(release["bundle"]))
         if release["image"]:
-            _stage_image(call, release, registry_auth)
-        elif release["install"]:
+            _stage_image(call, release["image"], release, registry_auth)
+        elif release["install"] and release["environment"]:
             from . import environments
 
             variables = {**release["env"], **secrets}
@@ -60,7 +60,7 @@ def stage(
         if release["image"] and release["gpus"]:
             from . import container_trial
 
-            container_trial.check_gpus(call, release)
+            container_trial.check_gpus(call, release["image"], release)
         doubt = _check_flags(call, store, release, flags) if flags else None
     except HostError as error:
         raise HostError(error.code, redact(error.message), error.fix, [redact(line) for line in error.log]) from None
@@ -126,16 +126,16 @@ def _unpack(encoded: str, folder: str) -> None:
     os.rename(partial, folder)
 
 
-def _stage_image(call: Call, release: StoredRelease, registry_auth: Json | None) -> None:
+def _stage_image(call: Call, image: str, release: StoredRelease, registry_auth: Json | None) -> None:
     from ..containers import docker
 
     if release["runtime"] == "compose":
         status, output = commands.run(["docker", "compose", "version"])
         if status:
             raise HostError("no-compose", "Docker has no compose plugin", "install Compose 2 or newer", output[:3])
-    with exclusively(release["image"]):
-        docker.ensure_image(call, release["image"], registry_auth)
-    user = docker.image_user(release["image"])
+    with exclusively(image):
+        docker.ensure_image(call, image, registry_auth)
+    user = docker.image_user(image)
     if release["account"] is None and user.partition(":")[0] not in ("", "0", "root"):
         fix = "set `user` to root, an account of the host or a UID:GID, which will then own them"
         raise HostError("image-user", f'the image runs as "{user}", which could not write to its caches', fix)

@@ -6,11 +6,14 @@ import contextlib
 import os
 import re
 import stat
-from typing import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Callable, Iterable, Iterator, Mapping
 
 from ..shared.likely_secrets import MASK, mask_likely_secrets
-from ..shared.wire import Json
 from ..system import disk
+
+if TYPE_CHECKING:
+    from ..shared.facts import SeenDeviation
+
 
 _LARGEST_FILE = 1 << 18
 # As a gateway has them. A weak key could be found from one.
@@ -20,11 +23,11 @@ _VARIABLE = re.compile(r"(export )?[A-Z_][A-Z0-9_]*=(?=[^=])|api-key:")
 Redact = Callable[[str], str]
 
 
-def deviation(kind: str, subject: str, expected: str, actual: str, diff: str = "") -> Json:
+def deviation(kind: str, subject: str, expected: str, actual: str, diff: str = "") -> SeenDeviation:
     return {"kind": kind, "subject": subject, "expected": expected, "actual": actual, "diff": diff}
 
 
-def of_files(files: Mapping[str, disk.File], redact: Redact) -> Iterator[Json]:
+def of_files(files: Mapping[str, disk.File], redact: Redact) -> Iterator[SeenDeviation]:
     for path, file in sorted(files.items()):
         if disk.is_intact(path, file) or os.path.realpath(path) == os.devnull:
             continue
@@ -39,7 +42,7 @@ def of_files(files: Mapping[str, disk.File], redact: Redact) -> Iterator[Json]:
             yield deviation("permissions", path, f"mode {file.mode:04o}", f"mode {mode:04o}")
 
 
-def of_overrides(paths: Iterable[str], redact: Redact) -> Iterator[Json]:
+def of_overrides(paths: Iterable[str], redact: Redact) -> Iterator[SeenDeviation]:
     for path in paths:
         yield deviation("override", path, "no such file", "present", _diff(path, "", _read(path) or "", redact))
 

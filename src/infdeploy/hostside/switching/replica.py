@@ -182,7 +182,9 @@ class Replica:
         server = Server(release, probe, self._secrets.api_key(release))
         # A server that has proved itself is not taken back for want of these notes.
         with contextlib.suppress(HostError, OSError):
-            return process_drift.note(runner_for(self._store, release), self._started, self._secrets, server, model)
+            return process_drift.note(
+                runner_for(self._store, release), release, self._started, self._secrets, server, model
+            )
         return {}
 
     def close_journal(self, **changes: object) -> None:

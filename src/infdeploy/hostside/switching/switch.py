@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Sequence
 from ..downloads.weights import lost_models
 from ..gpus import nvidia_smi
 from ..probing import logs
-from ..probing.server import GENERATING, Server
+from ..probing.server import Server
 from ..runtimes import runner_for
+from ..shared.inference import GENERATING
 from ..shared.wire import Call, HostError, Json
 from ..state import overrides
 from ..state.secrets import Secrets

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
+from typing import TYPE_CHECKING
 
-from ..shared.wire import Json
+if TYPE_CHECKING:
+    from ..shared.facts import SeenDisk, SeenMachine
+
 
 # As container images name them.
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _SELINUX_MODE = "/sys/fs/selinux/enforce"
 
 
-def observe(model_cache: str) -> Json:
+def observe(model_cache: str) -> SeenMachine:
     return {
         "architecture": _ARCHITECTURES.get(os.uname().machine, os.uname().machine),
         "cores": os.cpu_count(),
@@ -28,7 +31,7 @@ def _enforces_selinux() -> bool:
     return False
 
 
-def disk_of(path: str) -> Json:
+def disk_of(path: str) -> SeenDisk:
     """The file system that a path is on, or would be on."""
     while not os.path.exists(path):
         path = os.path.dirname(path)

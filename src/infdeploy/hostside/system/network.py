@@ -6,16 +6,19 @@ import contextlib
 import os
 import socket
 import sys
-from typing import Any, Iterator
+from typing import TYPE_CHECKING, Iterator
 
-from ..shared.wire import Json
 from . import processes
+
+if TYPE_CHECKING:
+    from ..shared.facts import SeenNetwork
+
 
 # In a sockaddr, where each family's address begins and how long it is.
 _ADDRESS_BYTES = {int(socket.AF_INET): (4, 4), int(socket.AF_INET6): (8, 16)}
 
 
-def observe(name: str) -> Json:
+def observe(name: str) -> SeenNetwork:
     return {
         "address": own_address(name),
         "interfaces": _interfaces() if sys.platform == "linux" else {},
@@ -79,7 +82,7 @@ def _interfaces() -> dict[str, str]:
     library, first, found = ctypes.CDLL(None), ctypes.c_void_p(), {}
     if library.getifaddrs(ctypes.byref(first)):
         return {}
-    place: Any = first.value
+    place = first.value
     while place:
         entry = Entry.from_address(place)
         family = ctypes.c_ushort.from_address(entry.address).value if entry.address else 0

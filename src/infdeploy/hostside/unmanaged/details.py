@@ -6,6 +6,7 @@ import contextlib
 import os
 import pwd
 import re
+from typing import TYPE_CHECKING, Sequence
 
 from ..containers import docker
 from ..gpus import nvidia_smi
@@ -15,6 +16,11 @@ from ..state.store import Store
 from ..system import commands, processes
 from . import find
 from .restarters import obstacle
+
+if TYPE_CHECKING:
+    from ..shared.facts import SeenGpu
+    from ..shared.unmanaged import ReadableServer, UnitName, UnmanagedServer, UnreadableServer
+
 
 _LARGEST_CONFIG = 1 << 20
 # Docker's names for what a service cannot say, with the options that set them.
@@ -26,39 +32,35 @@ _UNIT_SETTINGS = re.compile(
 )
 
 
-def inspect_servers(call: Call, store: Store) -> list[Json]:
-    """`problem` says why a server could not be looked into, and then it has only what `discovery` tells."""
-    found = find.servers(store)
-    holders: dict[int, set[int]] = {}
-    facts = nvidia_smi.observe() if found else {"gpus": []}
-    for gpu in facts["gpus"]:
-        for pid, _ in gpu["holders"]:
-            holders.setdefault(pid, set()).add(gpu["index"])
-    for entry in found:
-        used = {index for pid in processes.family(entry["pid"]) for index in holders.get(pid, ())}
-        # nvidia-smi may list a server under another number, so only a host with no GPU says that it uses none.
-        entry.update(_details(entry), gpus=sorted(used) if used or not facts["gpus"] else None)
-    return found
+def describe_servers(call: Call, store: Store) -> list[ReadableServer | UnreadableServer]:
+    """Says how each unmanaged server was started, or why that cannot be read."""
+    servers = find.servers(store)
+    gpus = nvidia_smi.observe()["gpus"] if servers else []
+    return [_describe(server, gpus) for server in servers]
 
 
-def _details(entry: Json) -> Json:
-    pid = entry["pid"]
+def _describe(server: UnmanagedServer, gpus: Sequence[SeenGpu]) -> ReadableServer | UnreadableServer:
+    pid = server["pid"]
     argv, env = find.argv_of(pid), find.environment_of(pid)
     command = recognise(argv)
     try:
         workdir, uid = os.readlink(f"/proc/{pid}/cwd"), os.stat(f"/proc/{pid}").st_uid
     except OSError:
-        return {"problem": "this account may not look into it, or it has just ended"}
-    inspected = entry["container"] and find.inspect_container(entry["container"])
-    if not command or (entry["container"] and not inspected):
-        return {"problem": "its container is not one of this host's Docker or Podman"}
-    unit = _unit_text(entry["unit"]) if entry["kind"] == "unit" else ""
-    details = {
-        "problem": None,
-        "obstacle": obstacle(entry),
+        return _unreadable(server, "this account may not look into it, or it has just ended")
+    container = find.inspect_container(server["container"]) if server["container"] else None
+    if not command or (server["container"] and not container):
+        return _unreadable(server, "its container is not one of this host's Docker or Podman")
+    unit = _unit_text(server["unit"]) if server["kind"] == "unit" and server["unit"] else ""
+    described: ReadableServer = {
+        **server,
+        "access": "readable",
+        "obstacle": obstacle(server),
+        "gpus": _gpus_of(pid, gpus),
         "argv": argv,
         "env": env,
         "workdir": workdir,
+        "program": None,
+        "user": _account(uid),
         "config": _config(pid, workdir, option(argv, "--config")),
         "relative_paths": [
             word
@@ -67,34 +69,52 @@ def _details(entry: Json) -> Json:
         ],
         "unit_sets_path": "PATH=" in unit,
         "further_settings": sorted(set(_UNIT_SETTINGS.findall(unit))),
+        "inside": None,
     }
-    if inspected:
-        return {**details, "program": None, **_of_container(inspected, env)}
+    if container:
+        return _in_container(described, container)
     program = argv[command.program]
     found = os.path.join(workdir, program) if "/" in program else commands.which(program, path=env.get("PATH"))
-    return {**details, "program": found and os.path.normpath(found), "user": _account(uid), "inside": None}
+    return {**described, "program": os.path.normpath(found) if found else None}
 
 
-def _of_container(inspected: Json, env: dict[str, str]) -> Json:
-    config, host = inspected["Config"], inspected["HostConfig"]
-    image: Json = {}
-    with contextlib.suppress(HostError):
-        # Asking Docker about Podman's image would only wake it.
-        image = (docker.image(inspected["Image"]) or {}).get("Config") or {} if "ImageName" not in inspected else {}
-    built_in = dict(entry.partition("=")[::2] for entry in image.get("Env") or ())
-    ports = inspected["NetworkSettings"].get("Ports") or {}
+def _unreadable(server: UnmanagedServer, reason: str) -> UnreadableServer:
+    return {**server, "access": "unreadable", "reason": reason}
+
+
+def _gpus_of(pid: int, gpus: Sequence[SeenGpu]) -> list[int] | None:
+    family = set(processes.family(pid))
+    used = sorted(gpu["index"] for gpu in gpus if any(holder in family for holder, _ in gpu["holders"]))
+    # nvidia-smi may list a server under another number, so only a host with no GPU says that it uses none.
+    return used if used or not gpus else None
+
+
+def _in_container(server: ReadableServer, container: Json) -> ReadableServer:
+    """Adds what the engine says of the server's container, and leaves out the variables that its image sets."""
+    config, host = container["Config"], container["HostConfig"]
+    image_env: list[str] = []
+    # Asking Docker about Podman's image would only wake it.
+    if "ImageName" not in container:
+        with contextlib.suppress(HostError):
+            image_env = ((docker.image(container["Image"]) or {}).get("Config") or {}).get("Env") or []
+    built_in = dict(entry.partition("=")[::2] for entry in image_env)
+    ports = container["NetworkSettings"].get("Ports") or {}
     further = [option for key, option in _FURTHER.items() if host.get(key)]
-    is_usual = host.get("NetworkMode") in ("default", "bridge", "host")
+    if host.get("NetworkMode") not in ("default", "bridge", "host"):
+        further.append(f"the network {host.get('NetworkMode')}")
     return {
+        **server,
         # The port that the image sets is where the server listens, so it counts as the server's.
-        "env": {name: value for name, value in env.items() if built_in.get(name) != value or name.endswith("PORT")},
+        "env": {
+            name: text for name, text in server["env"].items() if built_in.get(name) != text or name.endswith("PORT")
+        },
         "user": config.get("User") or None,
-        "further_settings": further + ([] if is_usual else [f"the network {host.get('NetworkMode')}"]),
+        "further_settings": further,
         "inside": {
             "image": config["Image"],
             "mounts": [
                 (mount.get("Name") or mount["Source"], mount["Destination"], not mount["RW"])
-                for mount in inspected.get("Mounts") or ()
+                for mount in container.get("Mounts") or ()
                 if mount.get("Source") and not re.fullmatch("[0-9a-f]{64}", mount.get("Name") or "")
             ],
             "ports": [
@@ -108,7 +128,7 @@ def _of_container(inspected: Json, env: dict[str, str]) -> Json:
     }
 
 
-def _unit_text(unit: Json) -> str:
+def _unit_text(unit: UnitName) -> str:
     with contextlib.suppress(HostError):
         return "\n".join(commands.must([*find.systemctl(unit), "cat", "--", unit["name"]]))
     return ""

@@ -7,12 +7,16 @@ import json
 import os
 import pwd
 import re
-from typing import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Iterator, Mapping, Sequence
 
 from ..shared.layout import Layout
 from ..shared.server_commands import Command, is_python, option, recognise
 from ..shared.wire import HostError, Json
 from ..system import commands, processes
+
+if TYPE_CHECKING:
+    from ..shared.unmanaged import ContainerId, UnitName, UnmanagedServer
+
 
 _OURS = "infdeploy-"
 _CONTAINER = re.compile(r"(?:(docker|libpod)[-/])?([0-9a-f]{64})")
@@ -20,12 +24,8 @@ _CONTAINER = re.compile(r"(?:(docker|libpod)[-/])?([0-9a-f]{64})")
 _WRAPPERS = re.compile(r"(ba|da|z)?sh|env|sudo|su|runuser|uvx?|conda|(micro)?mamba|poetry|pixi|timeout|flock|tini")
 
 
-def servers(store: Layout) -> list[Json]:
-    """
-    One entry for each server: `engine`, `kind` (unit, container or process), `name`, `pid` and `port`, which is None
-    if the host has none for it. `unit` and `container` say what keeps it running, if anything does.
-    No entry holds arguments or environment, which may be secret.
-    """
+def servers(store: Layout) -> list[UnmanagedServer]:
+    """Lists the unmanaged servers. The workers of a server are no servers of their own."""
     table = _Table()
     found = {pid: command for pid, argv in table.argv.items() if (command := recognise(argv))}
     heads = [pid for pid in sorted(found) if found.keys().isdisjoint(table.ancestors(pid))]
@@ -34,9 +34,9 @@ def servers(store: Layout) -> list[Json]:
     units = [entry["unit"] for entry in entries]
     for entry in entries:
         if entry["unit"] and units.count(entry["unit"]) > 1:
-            entry.update(shared_unit=entry["unit"]["name"], unit=None)
+            entry["shared_unit"], entry["unit"] = entry["unit"]["name"], None
         if entry["unit"] and not entry["container"]:
-            entry.update(kind="unit", name=entry["unit"]["name"])
+            entry["kind"], entry["name"] = "unit", entry["unit"]["name"]
     return entries
 
 
@@ -50,7 +50,7 @@ def environment_of(pid: int) -> dict[str, str]:
     return {name: value for name, has_value, value in pairs if has_value}
 
 
-def inspect_container(container: Json) -> Json | None:
+def inspect_container(container: ContainerId) -> Json | None:
     """None if its engine is not one that this account can ask."""
     from ..containers import docker
 
@@ -63,7 +63,7 @@ def inspect_container(container: Json) -> Json | None:
     return None
 
 
-def systemctl(unit: Json) -> list[str]:
+def systemctl(unit: UnitName) -> list[str]:
     """The command that reaches a unit's manager, which is the system's or an account's own."""
     if unit["uid"] is None:
         return ["systemctl"]
@@ -71,15 +71,15 @@ def systemctl(unit: Json) -> list[str]:
     return [*become, "env", f"XDG_RUNTIME_DIR=/run/user/{unit['uid']}", "systemctl", "--user"]
 
 
-def show_unit(unit: Json, properties: str) -> dict[str, str]:
+def show_unit(unit: UnitName, properties: str) -> dict[str, str]:
     return commands.unit_properties(unit["name"], properties, systemctl(unit))
 
 
-def published(inspected: Json, port: int) -> tuple[str, int] | None:
+def published(settings: Json, port: int) -> tuple[str, int] | None:
     """The host's address and port for a container's port. On the host's network, the address is left empty."""
-    if inspected["HostConfig"].get("NetworkMode") == "host":
+    if settings["HostConfig"].get("NetworkMode") == "host":
         return "", port
-    bindings = (inspected["NetworkSettings"].get("Ports") or {}).get(f"{port}/tcp")
+    bindings = (settings["NetworkSettings"].get("Ports") or {}).get(f"{port}/tcp")
     return (bindings[0]["HostIp"] or "0.0.0.0", int(bindings[0]["HostPort"])) if bindings else None
 
 
@@ -99,27 +99,36 @@ class _Table:
             yield pid
 
 
-def _entry(table: _Table, pid: int, command: Command) -> Json | None:
+def _entry(table: _Table, pid: int, command: Command) -> UnmanagedServer | None:
     groups = _groups(pid)
     if f"/{_OURS}" in groups or any(_is_our_supervisor(table.argv.get(one, ())) for one in table.ancestors(pid)):
         return None
     container = _container(groups)
     # What runs inside a system container is that system's business.
-    if _depth(pid) - _depth(os.getpid()) > bool(container):
+    if _depth(pid) - _depth(os.getpid()) > (1 if container else 0):
         return None
     argv = table.argv[pid]
     program = command.module or os.path.basename(argv[command.program])
     port = _port(pid, argv, command)
-    entry = {"engine": command.engine, "kind": "process", "name": program, "pid": pid, "port": port}
-    entry.update(own_port=port, container=container, unit=None)
+    entry: UnmanagedServer = {
+        "engine": command.engine,
+        "kind": "container" if container else "process",
+        "name": container["id"][:12] if container else program,
+        "pid": pid,
+        "port": port,
+        "own_port": port,
+        "unit": None if container else _unit(table, pid),
+        "container": container,
+        "shared_unit": None,
+    }
     if not container:
-        return {**entry, "unit": _unit(table, pid)}
-    entry.update(kind="container", name=container["id"][:12])
-    if inspected := inspect_container(container):
-        name, place = inspected["Name"].lstrip("/"), published(inspected, port)
+        return entry
+    if settings := inspect_container(container):
+        name, place = settings["Name"].lstrip("/"), published(settings, port)
         if name.startswith(_OURS):
             return None
-        entry.update(name=name, port=place and place[1], unit=_container_unit(table, name, inspected))
+        entry["name"], entry["port"] = name, place[1] if place else None
+        entry["unit"] = _container_unit(table, name, settings)
     return entry
 
 
@@ -127,7 +136,7 @@ def _is_our_supervisor(argv: Sequence[str]) -> bool:
     return any(word.endswith("/supervisor/lib") for word in argv) and argv[-1].endswith("/supervisor/supervisord.conf")
 
 
-def _container(groups: str) -> Json | None:
+def _container(groups: str) -> ContainerId | None:
     # On a rented machine, the host itself may be a container.
     found = [match for match in _CONTAINER.finditer(groups) if match[2] not in _groups(os.getpid())]
     if not found:
@@ -137,12 +146,13 @@ def _container(groups: str) -> Json | None:
     return {"id": found[-1][2], "tool": None if tool == "docker" and "/user@" in groups else tool}
 
 
-def _unit(table: _Table, pid: int) -> Json | None:
+def _unit(table: _Table, pid: int) -> UnitName | None:
     """The unit that exists to run this process. What was started from a login may be in sshd's, by accident."""
     found = re.search(r"(?:/user@(\d+)\.service\S*)?/([^/\n]+\.service)$", _groups(pid), re.MULTILINE)
     if not found:
         return None
-    unit, main = {"name": found[2], "uid": int(found[1]) if found[1] else None}, 0
+    unit: UnitName = {"name": found[2], "uid": int(found[1]) if found[1] else None}
+    main = 0
     with contextlib.suppress(HostError, LookupError, ValueError):
         main = int(show_unit(unit, "MainPID")["MainPID"])
     for one in (pid, *table.ancestors(pid)):
@@ -154,18 +164,19 @@ def _unit(table: _Table, pid: int) -> Json | None:
 
 
 def is_wrapper(argv: Sequence[str]) -> bool:
-    return bool(_WRAPPERS.fullmatch(os.path.basename(argv[len(argv) > 1 and is_python(argv[0])])))
+    program = argv[1] if len(argv) > 1 and is_python(argv[0]) else argv[0]
+    return bool(_WRAPPERS.fullmatch(os.path.basename(program)))
 
 
-def _container_unit(table: _Table, name: str, inspected: Json) -> Json | None:
+def _container_unit(table: _Table, name: str, settings: Json) -> UnitName | None:
     """A unit whose `docker run` or `docker start` waits for the container, and would start it again."""
-    labels: Mapping[str, str] = inspected["Config"].get("Labels") or {}
+    labels: Mapping[str, str] = settings["Config"].get("Labels") or {}
     if "PODMAN_SYSTEMD_UNIT" in labels:
         return {"name": labels["PODMAN_SYSTEMD_UNIT"], "uid": None}
     clients = {pid: argv for pid, argv in table.argv.items() if argv and os.path.basename(argv[0]) == "docker"}
     for pid, argv in clients.items():
-        unnamed = "run" in argv and not option(argv, "--name") and inspected["Config"]["Image"] in argv
-        command = inspected["Config"].get("Cmd") or []
+        unnamed = "run" in argv and not option(argv, "--name") and settings["Config"]["Image"] in argv
+        command = settings["Config"].get("Cmd") or []
         is_client = option(argv, "--name") == name or ("start" in argv and name in argv)
         if is_client or (unnamed and argv[len(argv) - len(command) :] == command):
             return _unit(table, pid)

@@ -6,25 +6,28 @@ import contextlib
 import os
 import re
 import shlex
-from typing import Iterator
+from typing import TYPE_CHECKING, Iterator
 
 from ..shared.server_commands import recognise
-from ..shared.wire import Json
 from ..system import commands, processes
 from . import find
 
-_KEEPERS = re.compile(r"supervisord|PM2|runsv|s6-supervise|llama-swap|circusd|slurmstepd")
+if TYPE_CHECKING:
+    from ..shared.unmanaged import UnmanagedServer
+
+
+_RESTARTERS = re.compile(r"supervisord|PM2|runsv|s6-supervise|llama-swap|circusd|slurmstepd")
 _SHELL = re.compile(r"(ba|da|k|z)?sh")
 _ENDLESS = re.compile(r"while (true|:|sleep \S+|\[ (1|true) \])|until false|for ever")
 _BEFORE_A_COMMAND = re.compile(r"do|then|else|if|while|until|exec|nohup|[!{]|\w+=.*")
 _LARGEST_SCRIPT = 1 << 20
 
 
-def keeper_of(pid: int) -> str | None:
+def restarter_of(pid: int) -> str | None:
     table = processes.table()
     scripts: list[str] = []
     while (pid := table.get(pid, (0, ""))[0]) in table:
-        if _KEEPERS.match(table[pid][1]):
+        if _RESTARTERS.match(table[pid][1]):
             return table[pid][1]
         argv = find.argv_of(pid) or [""]
         if _SHELL.fullmatch(os.path.basename(argv[0]).lstrip("-")):
@@ -93,12 +96,12 @@ def _script(pid: int, argv: list[str]) -> tuple[str | None, str]:
     return argv[at], ""
 
 
-def obstacle(entry: Json) -> str | None:
+def obstacle(entry: UnmanagedServer) -> str | None:
     """Why this server could not be stopped, or not be started again."""
     pid, container = entry["pid"], entry["container"]
     if not processes.HAS_PROC or (os.geteuid() and os.stat(f"/proc/{pid}").st_uid != os.geteuid()):
         return "it belongs to another account"
-    if entry.get("shared_unit"):
+    if entry["shared_unit"]:
         return f"its unit {entry['shared_unit']} runs other servers too, which may end with it"
     if entry["unit"]:
         if entry["unit"]["uid"] is None and os.geteuid():
@@ -107,8 +110,8 @@ def obstacle(entry: Json) -> str | None:
             return "its unit is transient, and would be gone once it is stopped"
     elif container:
         return None if container["tool"] == "docker" else "its container is not Docker's"
-    elif keeper := keeper_of(pid):
-        return f"{keeper} would start it again"
+    elif restarter := restarter_of(pid):
+        return f"{restarter} would start it again"
     elif not os.access(_program(pid), os.X_OK) or not os.path.isdir(os.readlink(f"/proc/{pid}/cwd")):
         return "its program or its working folder is gone, so it could not be started again"
     return None

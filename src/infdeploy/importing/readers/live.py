@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from infdeploy.findings import NOWHERE
 from infdeploy.hostside.shared.server_commands import recognise
 from infdeploy.importing.launch import Container, Devices, Launch, Mount, Published
 from infdeploy.importing.readers.containers import ROLE_FIX, devices_in
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.unmanaged import ReadableServer
+
 
 # What a login, a shell, systemd or Docker gives every process.
 _AMBIENT = re.compile(
@@ -21,7 +25,7 @@ _AMBIENT = re.compile(
 )
 
 
-def as_launch(host: str, seen: Mapping[str, Any]) -> Launch:
+def as_launch(host: str, seen: ReadableServer) -> Launch:
     argv, inside = list(seen["argv"]), seen["inside"]
     command = recognise(argv)
     assert command
@@ -60,7 +64,7 @@ def as_launch(host: str, seen: Mapping[str, Any]) -> Launch:
     return replace(launch, container=container, name=name, runtime=runtime)
 
 
-def _devices(requests: list[Mapping[str, Any]]) -> Devices | None:
+def _devices(requests: Sequence[Mapping[str, Any]]) -> Devices | None:
     for request in requests:
         return devices_in(request["DeviceIDs"]) if request.get("DeviceIDs") else max(request["Count"], 0) or "all"
     return None

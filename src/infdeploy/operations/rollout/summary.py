@@ -9,8 +9,8 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from infdeploy.hostside.probing.server import ROUTES, request_body
 from infdeploy.hostside.shared.addresses import authority
+from infdeploy.hostside.shared.inference import ROUTES, request_body
 from infdeploy.hostside.shared.layout import Layout
 from infdeploy.operations.reports.results import Gateway, Replica, Report, Result
 from infdeploy.operations.rollout.rollout import Rollout, Turn

@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from infdeploy.findings import Finding, Findings
 from infdeploy.hostside import calls
@@ -34,11 +34,15 @@ from infdeploy.ssh.prompts import Prompts
 from infdeploy.ssh.target import JumpHosts, Target, resolve
 
 if TYPE_CHECKING:
+    from infdeploy.hostside.shared.facts import Question, SeenHost
     from infdeploy.hostside.shared.messages import News
     from infdeploy.hostside.shared.records import Run
     from infdeploy.ssh.connecting import Connector
     from infdeploy.ssh.links import Connections
 
+Extra = TypeVar("Extra")
+# Asks a host for its facts, in place of `calls.observe`.
+_Ask = Callable[[Host, "Question"], "SeenHost"]
 _RESOLVING_AT_ONCE = 16
 # Keeps runs that waited for the same host from colliding again.
 _LONGEST_BACKOFF_SECONDS = 1
@@ -55,11 +59,9 @@ class Session:
         self.nonce = secrets.token_hex(16)
         self.facts: dict[str, HostFacts] = {}
         # Hosts that this run only looked at, and plans nothing for.
-        self.glanced: dict[str, HostFacts] = {}
-        # Why a host has no facts, and what it said besides them when it was inspected.
+        self.other_facts: dict[str, HostFacts] = {}
+        # Why a host has no facts.
         self.failures: dict[str, HostFailure] = {}
-        self.extras: dict[str, Any] = {}
-        self._inspection: tuple[str, Callable[[Host], Any]] | None = None
         self.closed = threading.Event()
         # The gateways that take part in this run, once it is planned.
         self.gateways: Sequence[GatewayStep] = ()
@@ -82,16 +84,24 @@ class Session:
 
     def observe(self, names: Iterable[str], lock: bool = False) -> bool:
         """Connects to these hosts and gathers their facts. False if the run must not go on."""
-        self._gather(names, lock)
+        self._gather(names, lock, None)
         faults = self.faults()
         self.findings.extend(faults)
         return all(self.fleet.skip_unreachable and fault.code != "locked" for fault in faults)
 
-    def inspect(self, names: Iterable[str], call: str, asked: Callable[[Host], Any]) -> None:
-        """Gathers facts with a call that answers more, into `extras`. A host that fails stops nothing."""
-        self.fleet, self._inspection = replace(self.fleet, skip_unreachable=True), (call, asked)
-        self._gather(names, lock=False)
-        self._inspection = None
+    def observe_with(
+        self, names: Iterable[str], ask: Callable[[Host, Question], tuple[SeenHost, Extra]]
+    ) -> dict[str, Extra]:
+        """Gathers facts with a call that answers more, and returns the rest by host. No host's failure stops it."""
+        self.fleet = replace(self.fleet, skip_unreachable=True)
+        extras: dict[str, Extra] = {}
+
+        def ask_for_facts(host: Host, question: Question) -> SeenHost:
+            seen, extras[host.name] = ask(host, question)
+            return seen
+
+        self._gather(names, False, ask_for_facts)
+        return extras
 
     def faults(self) -> list[Finding]:
         # A host in maintenance may well be switched off.
@@ -101,11 +111,11 @@ class Session:
             if not self.project.hosts[name].in_maintenance or failure.code == "locked"
         ]
 
-    def glance_at(self, names: Iterable[str]) -> None:
+    def observe_others(self, names: Iterable[str]) -> None:
         """Gathers the facts of further hosts, as far as they can be reached."""
         hosts = [self.project.hosts[name] for name in names if name not in self.facts]
-        self._observe_all(hosts, lock=False)
-        self.glanced |= {host.name: self.facts.pop(host.name) for host in hosts if host.name in self.facts}
+        self._observe_all(hosts, False, None)
+        self.other_facts |= {host.name: self.facts.pop(host.name) for host in hosts if host.name in self.facts}
 
     def call(
         self,
@@ -146,9 +156,9 @@ class Session:
             message = f"{host}: a file of {name} had been changed by hand"
             self.findings.warn("hand-edit", message, f"a copy is kept there as {path}")
 
-    def _gather(self, names: Iterable[str], lock: bool) -> None:
+    def _gather(self, names: Iterable[str], lock: bool, ask: _Ask | None) -> None:
         hosts = self._with_gateway_partners(set(names))
-        failures = self._observe_when_free(hosts, lock)
+        failures = self._observe_when_free(hosts, lock, ask)
         self.project = with_own_addresses(self.project, self.facts)
         self.failures = {host.name: failure for host, failure in zip(hosts, failures, strict=True) if failure}
 
@@ -169,10 +179,10 @@ class Session:
     def _has_gateway(self, host: Host) -> bool:
         return any(self.project.needs_gateway(host, service) for service in host.gateways)
 
-    def _observe_when_free(self, hosts: list[Host], lock: bool) -> list[HostFailure | None]:
+    def _observe_when_free(self, hosts: list[Host], lock: bool, ask: _Ask | None) -> list[HostFailure | None]:
         deadline = time.monotonic() + self.fleet.wait
         while True:
-            failures = self._observe_all(hosts, lock)
+            failures = self._observe_all(hosts, lock, ask)
             locked = {host.name: one for host, one in zip(hosts, failures, strict=True) if one and one.code == "locked"}
             if not locked or time.monotonic() >= deadline:
                 return failures
@@ -186,7 +196,7 @@ class Session:
                 channel.call(self.reporter(name, ""), calls.await_unlock, timeout=deadline - time.monotonic())
             time.sleep(random.uniform(0, _LONGEST_BACKOFF_SECONDS))
 
-    def _observe_all(self, hosts: list[Host], lock: bool) -> list[HostFailure | None]:
+    def _observe_all(self, hosts: list[Host], lock: bool, ask: _Ask | None) -> list[HostFailure | None]:
         if not self._connector and not all(host.login.local for host in hosts):
             # Paramiko takes longer to import than a local run takes.
             from infdeploy.ssh.connecting import Connector
@@ -194,33 +204,24 @@ class Session:
             prompts = Prompts(lambda is_asking: self.on_event(Event("", "", ASKING if is_asking else ANSWERED)))
             self._connector = Connector(self.fleet.accept_new_host_keys, prompts, self.kept)
             _allow_many_sockets()
-        return in_parallel(lambda host: self._observe(host, lock), hosts, self.fleet.forks)
+        return in_parallel(lambda host: self._observe(host, lock, ask), hosts, self.fleet.forks)
 
-    def _observe(self, host: Host, lock: bool) -> HostFailure | None:
+    def _observe(self, host: Host, lock: bool, ask: _Ask | None) -> HostFailure | None:
         self.on_event(Event(host.name, "", "connecting"))
         is_changed = lock and (host.name in self.project.selected_hosts or self._has_gateway(host))
         holder = f"{self.run['by']}, run {self.run['run']}" if is_changed else None
         try:
-            channel = self._channels[host.name] = self._open(host)
-            wanted = {**needs(host), "gateways": gateway_needs(host, self.address_of(host.name))}
-            call, more = (
-                (self._inspection[0], {"asked": self._inspection[1](host)}) if self._inspection else ("observe", {})
-            )
-            seen = channel.call(
-                self.reporter(host.name, ""),
-                getattr(calls, call),
-                needs=wanted,
-                nonce=self.nonce,
-                holder=holder,
-                **more,
-            )
+            self._channels[host.name] = self._open(host)
+            question: Question = {**needs(host), "gateways": gateway_needs(host, self.address_of(host.name))}
+            if ask:
+                seen = ask(host, question)
+            else:
+                seen = self.call(host.name, "", calls.observe, needs=question, nonce=self.nonce, holder=holder)
         except HostFailure as failure:
             if failure.code != "locked" or not self.fleet.wait:
                 self.on_event(Event(host.name, "", "failed", failure.message, "bad"))
             return failure
         self.facts[host.name] = HostFacts.from_json(seen)
-        if "extra" in seen:
-            self.extras[host.name] = seen["extra"]
         self.on_event(Event(host.name, "", "connected", outcome="good"))
         return None
 

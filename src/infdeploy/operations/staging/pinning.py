@@ -27,7 +27,7 @@ def choose_pins(session: Session, upstream: Upstream, refresh: bool) -> Lock:
         # A host that --limit leaves out may have the fleet's pin.
         names = {service.name for _, service in wanted}
         others = [host.name for host in session.project.hosts.values() if not names.isdisjoint(host.services)]
-        session.glance_at([name for name in others if not session.project.concerns(session.project.hosts[name])])
+        session.observe_others([name for name in others if not session.project.concerns(session.project.hosts[name])])
         chooser = _Chooser(session, upstream, refresh)
     chosen = in_parallel(lambda pair: chooser.choose(*pair), wanted, session.fleet.forks)
     fleet_wide: dict[str, dict[str, str]] = {kind: {} for kind in _KINDS}
@@ -65,7 +65,7 @@ class _Chooser:
         project = session.project
         running = [
             replica
-            for name, facts in {**session.glanced, **session.facts}.items()
+            for name, facts in {**session.other_facts, **session.facts}.items()
             for replica in facts.replicas
             if replica.release and replica.release.pins and replica.is_ours(project.hosts[name], project)
         ]

@@ -75,8 +75,11 @@ def _survey_image(session: Session, upstream: Upstream, supplies: Supplies) -> N
     facts, pin = session.facts[host], supplies.pins.images.get(service.image or "")
     if not service.image or facts.docker.problem:
         return
-    names = [supplies.release.image, *([pin.removeprefix(LOCAL)] if pin and pin.startswith(LOCAL) else [])]
-    seen = session.call(host, service.name, calls.survey_image, names=names)
+    assert supplies.release.image
+    names = [supplies.release.image]
+    if pin and pin.startswith(LOCAL):
+        names.append(pin.removeprefix(LOCAL))
+    seen = session.call(host, service.name, calls.find_image, names=names)
     if not seen["present"] and pin and not pin.startswith(LOCAL):
         try:
             supplies.image = upstream.image(host, service, pin)
@@ -114,9 +117,10 @@ def _survey_models(session: Session, upstream: Upstream, supplies: Supplies) -> 
     is_sized = bool(release.gpus) and service.engine.name in SIZED_ENGINES
     if not named and not paths and not is_sized:
         return
-    question = {"cache": release.model_cache, "models": supplies.models, "paths": paths}
     described_path = release.model_path if is_described(service) else None
-    seen = session.call(step.host, service.name, calls.survey_models, **question, sized=described_path)
+    seen = session.call(
+        step.host, service.name, calls.find_models, release.model_cache, supplies.models, paths, sized=described_path
+    )
     described = (model["description"] for model in supplies.models if model["is_sized"])
     supplies.description = next(described, seen["description"])
     supplies.disk_needs.append((seen["disk"], seen["missing"]))

@@ -67,7 +67,13 @@ class Upstream:
         described: dict[str, Any] = self._ask(
             ("image", *question.values()),
             lambda: self._session.call(
-                host, service.name, calls.describe_image, **question, auth=self.registry_login(service)
+                host,
+                service.name,
+                calls.describe_image,
+                repository,
+                reference,
+                architecture,
+                auth=self.registry_login(service),
             ),
             lambda: self.own_registry(host, service).describe(reference, architecture),
         )
@@ -103,17 +109,19 @@ class Upstream:
         contents = self._ask(
             ("model", service.name, repository, commit),
             lambda: self._session.call(
-                host, service.name, calls.inspect_model, model=model, env=self.hub_env(service, host)
+                host, service.name, calls.list_model, model=model, env=self.hub_env(service, host)
             ),
             lambda: models.inspect(self.own_hub(service), model),
         )
         return {**model, **contents}
 
     def _resolve_on(self, host: str, service: Service, repository: Repository) -> Any:
-        question = {"repo": repository.name, "revision": repository.revision, "env": self.hub_env(service, host)}
+        env = self.hub_env(service, host)
         return self._once(
             ("resolve", host, repository.reference),
-            lambda: self._session.call(host, service.name, calls.resolve_model, **question),
+            lambda: self._session.call(
+                host, service.name, calls.resolve_model, repository.name, repository.revision, env
+            ),
         )
 
     def _cache(self, host: str, service: Service) -> str:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 from infdeploy.engines.roles import Engines
 from infdeploy.findings import NOWHERE, Finding, Findings
@@ -21,34 +21,41 @@ from infdeploy.planning.gateways.members import member_name
 from infdeploy.planning.placement.fleet import place
 from infdeploy.planning.placement.gpus import HostPlacement
 from infdeploy.planning.rendering.gateway import gateway_name
-from infdeploy.project.model import Host
+from infdeploy.project.model import Host, Probe
 from infdeploy.ssh.errors import HostFailure
 from infdeploy.status.groups import with_restarted_ranks, with_their_ranks
 from infdeploy.status.hosts import judge_host, list_gpus
 from infdeploy.status.model import GatewayHealth, HostStatus, ReplicaHealth, Trouble
 from infdeploy.status.replicas import judge_replica, too_slow
 
-_METRICS = ("running", "waiting", "kv_use", "progress")
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.facts import Question, SeenHost
+    from infdeploy.hostside.shared.health import HealthQuestion, HostHealth, MetricNames
+    from infdeploy.hostside.shared.records import StoredProbe
+
+
 _MISSING = Trouble("missing", "it is not deployed", "run `infdeploy up`")
 _HOSTS_NAMED = 6
+_NO_TASK = Probe(model="", model_is_certain=False, busy_gauges=(), drain_timeout=0, checks=(), task="none")
 
 
-class Checkup:
+class HealthPass:
+    """Probes every replica and gateway once, and judges them and their hosts."""
+
     def __init__(self, session: Session, timeout: float | None) -> None:
         self._session, self._timeout = session, timeout
         self._fronts = [host for host in session.project.hosts.values() if host.gateways]
-        engines = Engines(session.project.folders)
-        roles = list(filter(None, (engines.get(name, NOWHERE, Findings()) for name in engines.names())))
-        # Every role's, as a custom template often runs a known engine.
-        self._metrics = {kind: [name for role in roles for name in role.metrics.get(kind, ())] for kind in _METRICS}
+        self._metrics = metric_names(Engines(session.project.folders))
+        # What each host found, once the pass has run.
+        self.probed: Mapping[str, HostHealth] = {}
 
     def run(self) -> HealthReport:
         session = self._session
-        session.inspect(hosts_to_observe(session.project), "examine", self._asked)
+        self.probed = session.observe_with(hosts_to_observe(session.project), self._observe)
         chosen = [host for host in session.project.hosts.values() if session.project.concerns(host) and not host.absent]
         hosts = {host.name: self._host(host) for host in chosen}
         replicas = self._with_slowness(list(self._replicas(hosts)), hosts)
-        replicas = with_their_ranks(with_restarted_ranks(replicas, session.facts, session.extras), session.facts)
+        replicas = with_their_ranks(with_restarted_ranks(replicas, session.facts, self.probed), session.facts)
         places = [(host, name) for host in chosen for name in self._selected(host, host.gateways)]
         gateways = in_parallel(lambda place: self._gateway(*place, replicas), places, session.fleet.forks)
         findings = (*session.findings, *_as_findings([*hosts.values(), *replicas, *gateways]))
@@ -56,7 +63,11 @@ class Checkup:
             findings, session.project.source, tuple(hosts.values()), replicas=tuple(replicas), gateways=tuple(gateways)
         )
 
-    def _asked(self, host: Host) -> dict[str, Any]:
+    def _observe(self, host: Host, needs: Question) -> tuple[SeenHost, HostHealth]:
+        session = self._session
+        return session.call(host.name, "", calls.observe_with_health, needs, session.nonce, self._asked(host))
+
+    def _asked(self, host: Host) -> HealthQuestion:
         services = self._selected(host, host.services)
         return {"services": services, "namespace": host.namespace, "timeout": self._timeout, "metrics": self._metrics}
 
@@ -70,7 +81,7 @@ class Checkup:
             return HostStatus(host.name, "maintenance", gpus=list_gpus(host, None))
         if facts is None:
             return HostStatus(host.name, "unreachable", self._unreachable(host.name), gpus=list_gpus(host, None))
-        return judge_host(host, facts, self._session.extras[host.name])
+        return judge_host(host, facts, self.probed[host.name])
 
     def _unreachable(self, host: str) -> tuple[Trouble]:
         failure = self._session.failures[host]
@@ -90,7 +101,7 @@ class Checkup:
 
     def _on_host(self, service: str, placement: HostPlacement, status: HostStatus) -> Iterator[ReplicaHealth]:
         host, facts = placement.host, placement.facts
-        found = self._session.extras.get(host.name, {}).get("replicas", {})
+        found = self.probed[host.name]["replicas"] if host.name in self.probed else {}
         deployed = {one.name: one for one in facts.replicas if one.service == service and one.name in found}
         for name, one in deployed.items():
             if one.release and name not in placement.paused:
@@ -115,7 +126,7 @@ class Checkup:
         """A replica that has other requests is slower by right. One that looks slow gets further tries."""
         session = self._session
         measured = (one for one in replicas if one.tok_s)
-        idle = [one for one in measured if session.extras[one.host]["replicas"][one.name]["is_idle"]]
+        idle = [one for one in measured if self.probed[one.host]["replicas"][one.name]["figures"]["is_idle"]]
         suspects: dict[str, list[str]] = {}
         for one, _ in too_slow(idle, hosts):
             suspects.setdefault(one.host, []).append(one.name)
@@ -158,12 +169,12 @@ class Checkup:
             return replace(
                 health, troubles=(Trouble("no-replica", "it has no replica that works", "see its replicas"),)
             )
-        probe = {**(example.probe if example else {"task": "none", "request_timeout": 60})}
+        # With no replica to learn the task from, the gateway's health route has to do.
+        probe = cast("StoredProbe", dict(example.probe)) if example else _NO_TASK.to_json()
         probe["request_timeout"] = self._timeout or probe["request_timeout"]
+        model = (example.model if example else None) or ""
         try:
-            tried = session.call(
-                host.name, name, calls.try_gateway, name=name, probe=probe, model=example and example.model
-            )
+            tried = session.call(host.name, name, calls.try_gateway, name=name, probe=probe, model=model)
         except HostFailure as failure:
             tried = {"problem": failure.message}
         if tried["problem"]:
@@ -171,6 +182,16 @@ class Checkup:
             is_explained = any(one.routed and one.state != "healthy" for one in own)
             return replace(health, state="degraded" if is_explained else "down", troubles=(trouble,))
         return replace(health, state="healthy", latency_ms=round(tried["latency_ms"], 1))
+
+
+def metric_names(engines: Engines) -> MetricNames:
+    """Lists the metrics of every role, as a custom template often runs a known engine."""
+    roles = list(filter(None, (engines.get(name, NOWHERE, Findings()) for name in engines.names())))
+
+    def of(kind: str) -> list[str]:
+        return [name for role in roles for name in role.metrics.get(kind, ())]
+
+    return {"running": of("running"), "waiting": of("waiting"), "kv_use": of("kv_use"), "progress": of("progress")}
 
 
 def _as_findings(parts: Iterable[HostStatus | ReplicaHealth | GatewayHealth]) -> Iterator[Finding]:

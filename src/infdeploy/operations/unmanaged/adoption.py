@@ -8,7 +8,7 @@ from __future__ import annotations
 import ipaddress
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from infdeploy.findings import Findings
 from infdeploy.hostside import calls
@@ -18,7 +18,7 @@ from infdeploy.importing.readers.live import as_launch
 from infdeploy.importing.services.surroundings import visible
 from infdeploy.operations.session.parallel import by_item, in_parallel
 from infdeploy.operations.session.session import Session
-from infdeploy.operations.unmanaged.find import inspect, title_of
+from infdeploy.operations.unmanaged.find import describe_servers, title_of
 from infdeploy.planning.facts.host import Deployed, HostFacts
 from infdeploy.planning.placement.fleet import place
 from infdeploy.planning.placement.gpus import Seat
@@ -28,7 +28,8 @@ from infdeploy.project.model import Service
 from infdeploy.project.secrets import SecretSource
 from infdeploy.ssh.errors import HostFailure
 
-_Seen = dict[str, Any]
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.unmanaged import ReadableServer, UnreadableServer
 
 
 @dataclass(frozen=True)
@@ -84,13 +85,15 @@ class Adoption:
 
     def _match(self) -> None:
         session, project = self._session, self._session.project
-        found = by_item(lambda host: inspect(session, host), session.facts, session.fleet.forks)
+        found = by_item(lambda host: describe_servers(session, host), session.facts, session.fleet.forks)
         # Where the replicas would go if those servers were not there.
         cleared = {host: _without_users(facts) if found[host] else facts for host, facts in session.facts.items()}
         for host, placement in place(project, cleared, Findings()).items():
-            seats = {seat.port: seat for seat in placement.seats.values()}
+            if host not in project.selected_hosts:
+                continue
+            seats: dict[int | None, Seat] = {seat.port: seat for seat in placement.seats.values()}
             ours = {one.release.port for one in session.facts[host].replicas if one.release}
-            for seen in found[host] if host in project.selected_hosts else ():
+            for seen in found[host]:
                 seat = seats.get(seen["port"])
                 if seat and seen["port"] not in ours and project.selects(host, seat.service.name):
                     self._adopt(host, seen, seat)
@@ -98,18 +101,18 @@ class Adoption:
                     message = f"{host}: {title_of(seen)} is left running, as no new replica has its port {seen['port']}"
                     session.findings.warn("not-adopted", message, "import it, or give a service that `port`")
 
-    def _adopt(self, host: str, seen: _Seen, seat: Seat) -> None:
+    def _adopt(self, host: str, seen: ReadableServer | UnreadableServer, seat: Seat) -> None:
         session, facts, service = self._session, self._session.facts[host], seat.service
         held = [one for one in facts.listeners if one.port == seat.port]
         if held and not any(addresses_clash(one.address, service.bind) for one in held):
             return
         others = [one for one in facts.replicas if one.name != seat.name]
-        problem = seen["problem"] or seen["obstacle"]
+        problem = seen["reason"] if seen["access"] == "unreadable" else seen["obstacle"]
         if any(one.name == seat.name and one.release for one in facts.replicas):
             problem = f"{seat.name} runs already"
         elif service.nodes:
             problem = "a replica that spans hosts cannot take the place of one server"
-        if problem:
+        if problem or seen["access"] == "unreadable":
             message = f"{host}: {title_of(seen)} cannot be adopted: {problem}"
             session.findings.error("cannot-adopt", message, "stop it yourself, and deploy without --adopt")
             return
@@ -128,7 +131,7 @@ def _without_users(facts: HostFacts) -> HostFacts:
     return replace(facts, gpus=tuple(replace(gpu, users=(), free_mib=gpu.memory_mib) for gpu in facts.gpus or ()))
 
 
-def _gpus(host: str, seen: _Seen, service: Service) -> list[int]:
+def _gpus(host: str, seen: ReadableServer, service: Service) -> list[int]:
     if seen["gpus"] is not None:
         return list(seen["gpus"])
     named = visible(as_launch(host, seen))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from infdeploy.findings import Findings
 from infdeploy.hostside import calls
@@ -21,6 +21,9 @@ from infdeploy.project.model import Project
 from infdeploy.project.variables import Variables
 from infdeploy.ssh.errors import HostFailure
 
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.unmanaged import ReadableServer, UnmanagedServer, UnreadableServer
+
 
 def running_on(fleet: Fleet, findings: Findings, on_event: OnEvent) -> list[Launch] | None:
     """None if a host could not be reached, and the fleet's options do not allow that."""
@@ -29,25 +32,25 @@ def running_on(fleet: Fleet, findings: Findings, on_event: OnEvent) -> list[Laun
             return None
         names = [name for name in session.project.hosts if name in session.facts]
         launches = []
-        for name, servers in by_item(lambda one: inspect(session, one), names, fleet.forks).items():
+        for name, servers in by_item(lambda one: describe_servers(session, one), names, fleet.forks).items():
             for seen in servers:
-                if seen["problem"]:
-                    message = f"{name}: {title_of(seen)} is left out: {seen['problem']}"
+                if seen["access"] == "unreadable":
+                    message = f"{name}: {title_of(seen)} is left out: {seen['reason']}"
                     findings.warn("not-carried", message, "import the file that starts it, or allow sudo")
                 else:
                     launches.append(_for_host(session, as_launch(name, seen)))
         return launches
 
 
-def inspect(session: Session, host: str) -> list[dict[str, Any]]:
+def describe_servers(session: Session, host: str) -> list[ReadableServer | UnreadableServer]:
     try:
-        return list(session.call(host, "", calls.inspect_servers))
+        return list(session.call(host, "", calls.describe_servers))
     except HostFailure as failure:
         session.findings.extend([failure.at(host)])
         return []
 
 
-def title_of(seen: dict[str, Any]) -> str:
+def title_of(seen: UnmanagedServer) -> str:
     return f"the {seen['kind']} {seen['name']}"
 
 
@@ -58,7 +61,9 @@ def _for_host(session: Session, launch: Launch) -> Launch:
         return replace(launch, runtime="compose") if runtime == "supervisor" or not facts.systemd else launch
     if runtime == "supervisor":
         return replace(launch, user=None) if launch.user == facts.login_user else launch
-    return replace(launch, runtime="supervisor" if not facts.systemd else "systemd" if runtime == "compose" else None)
+    if not facts.systemd:
+        return replace(launch, runtime="supervisor")
+    return replace(launch, runtime="systemd" if runtime == "compose" else None)
 
 
 def _hosts_alone(fleet: Fleet, findings: Findings) -> Project:

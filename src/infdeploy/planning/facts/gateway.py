@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from infdeploy.planning.facts.deviations import Deviation
 from infdeploy.planning.stored import from_stored
 from infdeploy.project.model import Host
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.facts import GatewayNeeds, SeenGateway, SeenGateways
 
 
 @dataclass(frozen=True)
@@ -71,13 +74,17 @@ class DeployedGateway:
     routed: frozenset[str] = frozenset()
 
     @classmethod
-    def from_json(cls, seen: Mapping[str, Any]) -> DeployedGateway:
+    def from_json(cls, seen: SeenGateway) -> DeployedGateway:
         return cls(
             release=from_stored(GatewayRelease, seen["release"]),
-            **{
-                key: seen[key]
-                for key in ("source", "running", "intact", "keys", "pem", "starts_at_boot", "is_masked", "holds_port")
-            },
+            source=seen["source"],
+            running=seen["running"],
+            intact=seen["intact"],
+            keys=seen["keys"],
+            pem=seen["pem"],
+            starts_at_boot=seen["starts_at_boot"],
+            is_masked=seen["is_masked"],
+            holds_port=seen["holds_port"],
             deviations=[Deviation(**one) for one in seen["deviations"]],
             routed=frozenset(seen["routed"]),
             members={name: from_stored(Member, member) for name, member in seen["members"].items()},
@@ -101,11 +108,19 @@ class GatewayFacts:
     listeners: Sequence[tuple[str, int, str]] = ()
 
     @classmethod
-    def from_json(cls, seen: Mapping[str, Any]) -> GatewayFacts:
-        return cls(**{**seen, "deployed": tuple(map(DeployedGateway.from_json, seen["deployed"]))})
+    def from_json(cls, seen: SeenGateways) -> GatewayFacts:
+        return cls(
+            deployed=tuple(map(DeployedGateway.from_json, seen["deployed"])),
+            programs=seen["programs"],
+            old_haproxy=seen["old_haproxy"],
+            address=seen["address"],
+            own_address=seen["own_address"],
+            withdrawn=seen["withdrawn"],
+            listeners=seen["listeners"],
+        )
 
 
-def gateway_needs(host: Host, address: str) -> dict[str, Any]:
+def gateway_needs(host: Host, address: str) -> GatewayNeeds:
     gateways = host.gateways.values()
     return {
         "ports": [gateway.port for gateway in gateways],

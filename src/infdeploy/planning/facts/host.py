@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from infdeploy.hostside.shared.layout import expand_home
 from infdeploy.planning.facts.deviations import Deviation
@@ -14,6 +14,18 @@ from infdeploy.planning.pins import Pins, repositories
 from infdeploy.planning.release import Release
 from infdeploy.project.model import Host, Project, Service
 from infdeploy.sizing.cards import name_words
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.facts import (
+        LocalImage,
+        Needs,
+        SeenGpu,
+        SeenHost,
+        SeenReplica,
+        UnusableDocker,
+        UsableDocker,
+    )
+
 
 # A program's name, with the PATH to look on, or None for the host's own.
 ProgramQuery = tuple[str, str | None]
@@ -32,12 +44,28 @@ class Gpu:
     nvlinks: Sequence[int] = ()
     users: Sequence[str] = ()
     # Those of its users that are known to be no replica's.
-    strangers: Sequence[str] = ()
+    foreign_processes: Sequence[str] = ()
     is_assumed: bool = False
 
     def is_a(self, gpu_type: str) -> bool:
         """`rtx6000-pro` is an "NVIDIA RTX PRO 6000 Blackwell"; `h200` is no GH200."""
         return self.name is None or name_words(gpu_type) <= name_words(self.name)
+
+    @classmethod
+    def from_json(cls, seen: SeenGpu, foreign: Sequence[tuple[int, int]]) -> Gpu:
+        foreign_pids = {pid for index, pid in foreign if index == seen["index"]}
+        users = [(pid, f"{name} (process {pid})") for pid, name in seen["holders"]]
+        return cls(
+            index=seen["index"],
+            name=seen["name"],
+            memory_mib=seen["memory_mib"],
+            free_mib=seen["free_mib"],
+            compute_capability=seen["compute_capability"],
+            mig=seen["mig"],
+            nvlinks=seen["nvlinks"],
+            users=[user for _, user in users],
+            foreign_processes=[user for pid, user in users if pid in foreign_pids],
+        )
 
 
 @dataclass(frozen=True)
@@ -58,8 +86,20 @@ class Docker:
     gpu_access: str | None = "hook"
     systemd_cgroups: bool = False
     unlimited_memlock: bool = True
-    # Those of the services' images that it has, each with its `id` and whether it `is_pulled`.
-    images: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # Those of the services' images that it has.
+    images: Mapping[str, LocalImage] = field(default_factory=dict)
+
+    @classmethod
+    def from_json(cls, seen: UsableDocker | UnusableDocker) -> Docker:
+        if seen["state"] == "unusable":
+            return cls(problem=seen["reason"], variant=seen["variant"])
+        return cls(
+            variant=seen["variant"],
+            gpu_access=seen["gpu_access"],
+            systemd_cgroups=seen["systemd_cgroups"],
+            unlimited_memlock=seen["unlimited_memlock"],
+            images=seen["images"],
+        )
 
 
 @dataclass(frozen=True)
@@ -111,28 +151,26 @@ class Deployed:
         return self.service in host.services or (self.source == project.source and may_take_away)
 
     @classmethod
-    def from_json(cls, seen: Mapping[str, Any]) -> Deployed:
+    def from_json(cls, seen: SeenReplica) -> Deployed:
         state = seen["state"]
         return cls(
-            **{key: state[key] for key in ("name", "service", "namespace", "slot", "source")},
-            **{
-                key: seen[key]
-                for key in (
-                    "running",
-                    "answering",
-                    "starts_at_boot",
-                    "is_masked",
-                    "incarnation",
-                    "probe",
-                    "lost_models",
-                )
-                if key in seen
-            },
-            release=seen["release"] and Release.from_json(seen["release"]),
-            deviations=[Deviation(**one) for one in seen.get("deviations", ())],
-            driver=seen.get("launch", {}).get("driver"),
+            name=state["name"],
+            service=state["service"],
+            namespace=state["namespace"],
+            slot=state["slot"],
+            source=state["source"],
+            release=Release.from_json(seen["release"]) if seen["release"] else None,
             unfinished=state["pending"] is not None,
-            secret_fingerprints=seen.get("secrets", {}),
+            running=seen["running"],
+            answering=seen["answering"],
+            incarnation=seen["incarnation"],
+            starts_at_boot=seen["starts_at_boot"],
+            is_masked=seen["is_masked"],
+            deviations=[Deviation(**one) for one in seen["deviations"]],
+            driver=seen["launch"].get("driver"),
+            secret_fingerprints=seen["secrets"],
+            probe=seen["probe"] or {},
+            lost_models=seen["lost_models"],
             model=state.get("model"),
             since=next((entry["first_at"] for entry in state["releases"] if entry["id"] == state["current"]), 0),
         )
@@ -171,7 +209,8 @@ class HostFacts:
         return expand_home(path, self.login_home)
 
     @classmethod
-    def from_json(cls, seen: Mapping[str, Any]) -> HostFacts:
+    def from_json(cls, seen: SeenHost) -> HostFacts:
+        gpus = seen["gpus"] or {"gpus": [], "problem": None, "driver_version": None, "cuda_version": None}
         return cls(
             root=seen["root"],
             login_user=seen["login"][0],
@@ -179,12 +218,12 @@ class HostFacts:
             privileged=seen["privileged"],
             systemd=seen["systemd"],
             supervisor_version=seen["supervisor"],
-            gpus=tuple(Gpu(**gpu) for gpu in seen["gpus"]["gpus"]),
-            gpu_problem=seen["gpus"]["problem"],
-            driver_version=seen["gpus"].get("driver_version"),
-            cuda_version=seen["gpus"].get("cuda_version"),
+            gpus=tuple(Gpu.from_json(gpu, seen["foreign_processes"]) for gpu in gpus["gpus"]),
+            gpu_problem=gpus["problem"],
+            driver_version=gpus["driver_version"],
+            cuda_version=gpus["cuda_version"],
             machine=Machine(**seen["machine"]),
-            docker=Docker(**seen["docker"] or {}),
+            docker=Docker.from_json(seen["docker"]) if seen["docker"] else Docker(),
             programs={(name, path): found for name, path, found in seen["programs"]},
             accounts=seen["accounts"],
             engine_versions=seen["engine_versions"],
@@ -193,7 +232,7 @@ class HostFacts:
             busy_internal_ports=seen["busy_internal_ports"],
             replicas=tuple(map(Deployed.from_json, seen["replicas"])),
             gateways=GatewayFacts.from_json(seen["gateways"]),
-            network=Network(**seen.get("network") or {}),
+            network=Network(**seen["network"]) if seen["network"] else Network(),
         )
 
 
@@ -205,7 +244,7 @@ def program_query(service: Service) -> ProgramQuery | None:
     return None if "/" in program or service.install else (program, service.env.get("PATH"))
 
 
-def needs(host: Host) -> dict[str, Any]:
+def needs(host: Host) -> Needs:
     """What to ask the host for, besides its replicas."""
     services = host.services.values()
     return {
