@@ -55,7 +55,7 @@ def test_the_facts_are_those_that_cuda_gives():
     seen = nvidia_smi.observe()
     card = seen["gpus"][0]
     assert seen["problem"] is None
-    assert (card["name"], card["compute_capability"], card["users"]) == (name, major + minor / 10, [])
+    assert (card["name"], card["compute_capability"], card["holders"]) == (name, major + minor / 10, [])
     # The driver keeps some for itself.
     assert 0 <= card["memory_mib"] - usable / 2**20 < 1024
     assert seen["driver_version"] in Path("/proc/driver/nvidia/version").read_text()

@@ -88,7 +88,7 @@ def test_what_stands_in_for_an_engine_that_does_not_answer_is_named(programs, fi
     for name, text in files.items():
         programs(name, text)
     seen = docker.observe([])
-    assert seen["problem"] and seen["variant"] == variant
+    assert seen["state"] == "unusable" and seen["reason"] and seen["variant"] == variant
 
 
 @pytest.mark.parametrize(

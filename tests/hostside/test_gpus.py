@@ -72,7 +72,7 @@ def test_users_and_links(observe):
     app = {"gpu": 1, "pid": 42, "process_name": "a, b", "used_memory": 1000}
     seen = observe(gpus=4, nvlink=[[0, 2], [1, 3]], compute_apps=[app])["gpus"]
     assert [gpu["nvlinks"] for gpu in seen] == [[2], [3], [0], [1]]
-    assert [gpu["users"] for gpu in seen] == [[], ["a, b (process 42)"], [], []]
+    assert [gpu["holders"] for gpu in seen] == [[], [(42, "a, b")], [], []]
     assert seen[0]["free_mib"] - seen[1]["free_mib"] == 1000
 
 

@@ -70,7 +70,7 @@ def _packed(is_compiled: bool) -> bytes:
 @functools.cache
 def _files() -> tuple[dict[str, _File], str]:
     folder = Path(hostside.__file__).parent
-    paths = {path.name: path for path in folder.glob("*.ini")}
+    paths = {path.name: path for path in folder.rglob("*.ini")}
     for path in folder.rglob("*.py"):
         parts = path.parts[len(folder.parts) - 1 :]
         paths[".".join(parts).removesuffix(".py").removesuffix(".__init__")] = path

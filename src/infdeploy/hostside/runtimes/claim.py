@@ -40,8 +40,10 @@ class Claim(Runner):
         return False
 
     def _connections(self) -> list[str]:
-        assert self.release.get("group")
-        group = self.release["group"]
+        release = self.release
+        assert "group" in release
+        group = release["group"]
+        assert group
         return network.connections_to(group["head"], group["port"])
 
 
