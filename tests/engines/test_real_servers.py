@@ -144,8 +144,9 @@ def test_a_chat_model_serves_rolls_is_taken_back_and_hangs(engine, project, lab,
     with subtests.test("health names a hang"):
         host.run("kill", "-STOP", workers(host, engine)[0])
         report = project.report("health", "--timeout", "30", status=1)
-        assert sorted(report.column("state")) == ["down", "healthy"]
-        assert report.codes == ["hung"]
+        # The gateway is left out: whether its own request meets the hung replica is chance.
+        conditions = [[trouble["condition"] for trouble in troubles] for troubles in report.column("troubles")]
+        assert sorted(zip(report.column("state"), conditions, strict=True)) == [("down", ["hung"]), ("healthy", [])]
 
 
 def test_an_embedder_and_a_reranker_serve(engine, project, lab, host, hub, subtests):
