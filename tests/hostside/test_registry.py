@@ -61,7 +61,12 @@ def test_the_pin_is_the_index_and_the_description_is_the_hosts_build(repository)
     registry = Registry(repository, {"username": "me", "password": "word"}, insecure=True)
     described = registry.describe("1", "arm64")
     assert (described["digest"], described["env"]) == (INDEX, ["FOR=arm64"])
-    assert registry.describe("1", "s390x") == {"digest": INDEX, "architectures": ["amd64", "arm64"]}
+    assert registry.describe("1", "s390x") == {
+        "digest": INDEX,
+        "architectures": ["amd64", "arm64"],
+        "env": [],
+        "build": None,
+    }
 
 
 def test_a_wrong_login_is_a_refusal_and_plain_http_needs_dockers_word(repository):

@@ -7,21 +7,25 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING
 
 from infdeploy.benchmarking.figures import CONFIDENCE, Level, SingleStream, peak_of
 from infdeploy.engines.dialects import dialect_of, parse_version
 from infdeploy.engines.roles import Engine, Engines
 from infdeploy.findings import NOWHERE, Findings, bad_input
-from infdeploy.hostside.probing.bench import WARMUPS
+from infdeploy.hostside.clients import WARMUPS
+from infdeploy.hostside.shared.layout import BY_HAND
 from infdeploy.hostside.shared.likely_secrets import is_secret_name
 from infdeploy.hostside.shared.server_commands import CUSTOM, recognise
-from infdeploy.hostside.switching.adoption import RUNTIME
 from infdeploy.importing.services.flags import read_arguments, typed
 from infdeploy.importing.services.writing import as_yaml
 from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.release import Release
 from infdeploy.project.model import Service
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.bench import Measurement
+
 
 HEADING = "# Measured by `infdeploy bench`."
 
@@ -36,15 +40,15 @@ class Subject:
     version: str | None
     hardware: str
     where: str
-    serving: Mapping[str, Any] = field(default_factory=dict)
-    hardware_details: Mapping[str, Any] = field(default_factory=dict)
+    serving: Mapping[str, object] = field(default_factory=dict)
+    hardware_details: Mapping[str, object] = field(default_factory=dict)
     # What a service has to add to the card, to run the same thing.
     notes: Sequence[str] = ()
 
 
 def engine_of(service: Service, release: Release, engines: Engines) -> tuple[Engine, Sequence[str]]:
     """With its arguments. Raises `BadInput` for one that no card can start."""
-    if service.template.config is not None or service.template.format == "inference-yaml" or release.runtime == RUNTIME:
+    if service.template.config is not None or service.template.format == "inference-yaml" or release.runtime == BY_HAND:
         message = f"a serving card cannot hold the settings of {service.name}, which are not flags"
         raise bad_input("no-card", message, "measure it without -o")
     known = recognise(release.argv)
@@ -55,13 +59,12 @@ def engine_of(service: Service, release: Release, engines: Engines) -> tuple[Eng
 
 
 def subject_of(
-    service: Service, release: Release, facts: HostFacts, engines: Engines, measured: Mapping[str, Any]
+    service: Service, release: Release, facts: HostFacts, engines: Engines, measured: Measurement
 ) -> Subject:
     engine, words = engine_of(service, release, engines)
-    told = release_number(measured["version"]) if measured["engine"] == engine.name else None
-    number = told or (
-        facts.engine_versions.get(service.name) or service.command.engine_version if engine.command else None
-    )
+    number = release_number(measured["version"]) if measured["engine"] == engine.name else None
+    if not number and engine.command:
+        number = facts.engine_versions.get(service.name) or service.command.engine_version
     arguments = read_arguments(words, dialect_of(engine, parse_version(number or "")))
     own_model_flag = (service.template.model_flag or "").lstrip("-")
     model = arguments.take(engine.hub_model_flag, engine.model_flag, own_model_flag) or next(
@@ -71,13 +74,15 @@ def subject_of(
     arguments.take("dist-init-addr", *engine.args, engine.api_key.get("config_flag") if release.api_key else None)
     serving = {_key(name): typed(value) for name, value in arguments.flags.items() if not is_secret_name(name)}
     gpus = [gpu for gpu in facts.gpus or () if gpu.index in release.gpus]
-    details = {"cpu": measured["processor"], "cpu_cores": facts.machine.cores}
+    details: dict[str, object] = {"cpu": measured["processor"], "cpu_cores": facts.machine.cores}
     details["ram_gb"] = facts.machine.ram_mib and round(facts.machine.ram_mib / 1024)
     hardware = "cpu-" + _slug(re.sub(r"\((R|TM)\)|\bCPU\b|Processor|@.*|\d+-Core", "", measured["processor"] or ""))
     if gpus:
         details |= {"gpu": gpus[0].name, "gpu_count": len(gpus), "memory_gb": round((gpus[0].memory_mib or 0) / 1024)}
         details |= {"driver_version": facts.driver_version, "cuda_version": facts.cuda_version}
-        hardware = "nvidia-" + _slug(gpus[0].name or "").removeprefix("nvidia-") + f"-{len(gpus)}x" * (len(gpus) > 1)
+        hardware = "nvidia-" + _slug(gpus[0].name or "").removeprefix("nvidia-")
+        if len(gpus) > 1:
+            hardware += f"-{len(gpus)}x"
     return Subject(
         model if isinstance(model, str) else service.model,
         service.name,
@@ -87,10 +92,7 @@ def subject_of(
         "on the server's own host",
         serving,
         {key: value for key, value in details.items() if value},
-        [
-            *_notes(service, release),
-            *([f"The engine says it is {measured['version']}."] if measured["version"] else []),
-        ],
+        _notes(service, release, measured["version"]),
     )
 
 
@@ -105,7 +107,13 @@ def card_text(subject: Subject, single: SingleStream, levels: Sequence[Level], a
     single_stream = {key: value for key, value in vars(single).items() if value is not None and key != "runs"}
     parallel = {"peak_tok_s": peak.tok_s, "concurrency": peak.concurrency, "peak_tok_s_interval": peak.tok_s_interval}
     sweep = [
-        {key: getattr(one, key) for key in ("concurrency", "tok_s", "ttft_ms", "p99_latency_ms")} for one in levels
+        {
+            "concurrency": one.concurrency,
+            "tok_s": one.tok_s,
+            "ttft_ms": one.ttft_ms,
+            "p99_latency_ms": one.p99_latency_ms,
+        }
+        for one in levels
     ]
     card = {
         "servingcard": "1.0",
@@ -137,10 +145,14 @@ def card_text(subject: Subject, single: SingleStream, levels: Sequence[Level], a
     return f"{HEADING}\n{as_yaml({key: value for key, value in card.items() if value})}"
 
 
-def _notes(service: Service, release: Release) -> list[str]:
+def _notes(service: Service, release: Release, told_version: str | None) -> list[str]:
     notes = [f"It ran in the image {service.image}." if service.image else f"It ran as {release.argv[0]} on the host."]
-    notes += [f"It had the variables {', '.join(service.env)}, which a card cannot set."] if service.env else []
-    notes += [f"It had the volumes {', '.join(service.volumes)}."] if service.volumes else []
+    if service.env:
+        notes.append(f"It had the variables {', '.join(service.env)}, which a card cannot set.")
+    if service.volumes:
+        notes.append(f"It had the volumes {', '.join(service.volumes)}.")
+    if told_version:
+        notes.append(f"The engine says it is {told_version}.")
     return notes
 
 
@@ -153,7 +165,7 @@ def _slug(name: str) -> str:
     return "-".join(re.findall("[a-z0-9]+", name.lower()))
 
 
-def _literal(value: Any) -> Any:
+def _literal(value: object) -> object:
     if isinstance(value, dict):
         return {key: _literal(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from infdeploy.findings import Findings
-from infdeploy.hostside.probing.timing import Sample
+from infdeploy.hostside.clients import Sample
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.bench import Measurement
+
 
 CONFIDENCE = 0.95
 # Student's t for that, by degrees of freedom. Between two entries the wider one is used.
@@ -53,16 +57,14 @@ def interval(values: Sequence[float]) -> Interval | None:
     return round(max(mean - margin, 0), 2), round(mean + margin, 2)
 
 
-def figures(measured: Mapping[str, Any], findings: Findings) -> tuple[SingleStream, tuple[Level, ...]]:
+def figures(measured: Measurement, findings: Findings) -> tuple[SingleStream, tuple[Level, ...]]:
     rounds: dict[int, list[tuple[float, list[Sample]]]] = {}
     for one in measured["rounds"]:
         rounds.setdefault(one["concurrency"], []).append((one["seconds"], [Sample(*each) for each in one["samples"]]))
     levels = tuple(_level(concurrency, own) for concurrency, own in sorted(rounds.items()))
     samples = [sample for _, own in rounds[1] for sample in own]
-    speeds, prompts = (
-        [one.tokens_per_second for one in samples],
-        [one.prompt_tokens for one in samples if one.prompt_tokens],
-    )
+    speeds = [one.tokens_per_second for one in samples]
+    prompts = [one.prompt_tokens for one in samples if one.prompt_tokens]
     single = SingleStream(
         round(statistics.fmean(speeds), 2),
         interval(speeds),
@@ -97,7 +99,7 @@ def _level(concurrency: int, rounds: Sequence[tuple[float, list[Sample]]]) -> Le
     )
 
 
-def _warn(measured: Mapping[str, Any], single: SingleStream, samples: Sequence[Sample], findings: Findings) -> None:
+def _warn(measured: Measurement, single: SingleStream, samples: Sequence[Sample], findings: Findings) -> None:
     if any(one.prompt_tokens is None for one in samples):
         message = "the server reports no usage, so each streamed piece is counted as one token"
         findings.warn("tokens-uncounted", message, "its true speed may be higher")
@@ -106,7 +108,7 @@ def _warn(measured: Mapping[str, Any], single: SingleStream, samples: Sequence[S
         findings.warn("short-answers", message, "the figures are for answers of that length")
     if single.tok_s_interval and single.tok_s_interval[1] > single.tok_s * (1 + _NOISY):
         findings.warn("noisy", "the runs differ widely", "measure on an idle host, or raise --runs and --duration")
-    if measured.get("other_requests"):
+    if measured["other_requests"]:
         message = f"the server was working on {measured['other_requests']:g} other request(s), which slow these"
         findings.warn("other-traffic", message, "measure when it is idle")
     if measured["ending"] == "time":

@@ -16,7 +16,10 @@ from importlib.machinery import ModuleSpec
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
-    from typing import Any
+    from typing import Dict, Tuple
+
+    # By a module's name: whether it is a package, whether it is compiled, and its content, compressed.
+    Files = Dict[str, Tuple[bool, bool, bytes]]
 
 WANTS_SOURCES = "infdeploy wants its sources"
 SOURCES_MARK = b"#"
@@ -34,7 +37,7 @@ class Sources:
         self._stamp, self._has_news = f"{digest} {sys.version}\n".encode(), False
         # Calls that arrived ahead of the sources.
         self.early: list[bytes] = []
-        self._files: dict[str, Any] = self._read(root) or self._receive()
+        self._files = self._read(root) or self._receive()
 
     def keep(self, root: str) -> None:
         """For runs that change the host. Losing this file costs only time."""
@@ -68,7 +71,7 @@ class Sources:
     def get_data(self, path: str) -> bytes:
         return zlib.decompress(self._files[path][2])
 
-    def _read(self, root: str | None) -> Any:
+    def _read(self, root: str | None) -> Files | None:
         own = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
         login = os.environ.get("SUDO_USER", "") if os.geteuid() == 0 else ""
         folder = os.path.expanduser(f"~{login}{root[1:]}" if root and root[0] == "~" else root or f"{own}/infdeploy")
@@ -81,14 +84,16 @@ class Sources:
                 checksum, body = int.from_bytes(stream.read(4), "big"), stream.read()
         except OSError:
             return None
-        return marshal.loads(body) if body and zlib.crc32(body) == checksum else None
+        files: Files | None = marshal.loads(body) if body and zlib.crc32(body) == checksum else None
+        return files
 
-    def _receive(self) -> Any:
+    def _receive(self) -> Files:
         self._has_news = True
         print(f"\n{WANTS_SOURCES} {bytecode_version()}", flush=True)
         for line in sys.stdin.buffer:
             if line.startswith(SOURCES_MARK):
-                return marshal.loads(binascii.a2b_base64(line[1:]))
+                files: Files = marshal.loads(binascii.a2b_base64(line[1:]))
+                return files
             self.early.append(line)
         sys.exit(1)
 
@@ -96,6 +101,6 @@ class Sources:
 def start(digest: str, root: str | None) -> None:
     # What is imported stays alive, so looking for cycles among it is wasted.
     gc.set_threshold(100_000)
-    sources: Any = Sources(digest, root)
+    sources = Sources(digest, root)
     sys.meta_path.insert(0, sources)
     __import__("hostside.agent").agent.serve(sources)

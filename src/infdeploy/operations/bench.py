@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from infdeploy.benchmarking import card as cards
@@ -16,22 +15,24 @@ from infdeploy.benchmarking.figures import Level, SingleStream, figures, peak_of
 from infdeploy.engines.roles import Engines
 from infdeploy.findings import NOWHERE, Findings, Origin, bad_input, display_path
 from infdeploy.hostside import calls
-from infdeploy.hostside.probing import bench as measuring
-from infdeploy.hostside.probing.timing import Refused, Target, generate
+from infdeploy.hostside.clients import VERIFIED, Refused, Target, generate, get_json, measure, write_text
 from infdeploy.hostside.shared.inference import GENERATING
 from infdeploy.hostside.shared.messages import News
 from infdeploy.hostside.shared.redaction import Redactor
 from infdeploy.hostside.shared.server_commands import CUSTOM
 from infdeploy.hostside.shared.wire import Call, HostError
-from infdeploy.hostside.system import disk
-from infdeploy.hostside.system.http import VERIFIED
 from infdeploy.operations.reports.results import Event, OnEvent, Report, ignore
 from infdeploy.planning.facts.host import Gpu
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.secrets import SecretSource
 
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.bench import Measurement, Method
+
+
 _INPUT_TOKENS = 128
-_Measured = tuple[Mapping[str, Any], cards.Subject | None]
+_MOST_AT_ONCE = 4096
+_Measured = tuple["Measurement", cards.Subject | None]
 
 
 @dataclass(frozen=True)
@@ -77,14 +78,21 @@ def bench(
         raise bad_input("usage", "a setting is out of range", "give a tolerance below 100%, and counts above 0")
     if card:
         _check_writable(Path(card), claims)
-    method = {
+    method: Method = {
         "seconds": duration,
         "runs": runs,
-        "input_tokens": input_tokens or (claims and claims.input_tokens) or _INPUT_TOKENS,
-        "output_tokens": output_tokens or (claims and claims.output_tokens),
-        "max_concurrency": min(max_concurrency, (claims and not card and claims.concurrency) or 4096),
-        "required_concurrency": claims and claims.concurrency and min(claims.concurrency, max_concurrency),
+        "input_tokens": input_tokens or _INPUT_TOKENS,
+        "output_tokens": output_tokens or None,
+        "max_concurrency": min(max_concurrency, _MOST_AT_ONCE),
+        "required_concurrency": None,
     }
+    if claims:
+        method["input_tokens"] = input_tokens or claims.input_tokens or _INPUT_TOKENS
+        method["output_tokens"] = output_tokens or claims.output_tokens
+    if claims and claims.concurrency:
+        method["required_concurrency"] = min(claims.concurrency, max_concurrency)
+        if not card:
+            method["max_concurrency"] = min(claims.concurrency, max_concurrency)
     if isinstance(target, Fleet):
         name, result = _of_replica(target, method, bool(card), claims, findings, on_event)
     else:
@@ -98,7 +106,7 @@ def bench(
         report = replace(report, tolerance=tolerance, claims=judge(claims, single, levels, tolerance, findings))
     if card and result[1]:
         try:
-            disk.write(os.path.abspath(card), disk.File(cards.card_text(result[1], single, levels, _author())))
+            write_text(os.path.abspath(card), cards.card_text(result[1], single, levels, _author()))
             report = replace(report, files=(display_path(Path(card)),))
         except OSError as error:
             findings.error("cannot-write", f"cannot write {card}: {error.strerror}", "choose another -o")
@@ -118,7 +126,7 @@ def _check_writable(path: Path, claims: Claims | None) -> None:
 
 def _of_replica(
     fleet: Fleet,
-    method: Mapping[str, Any],
+    method: Method,
     for_card: bool,
     claims: Claims | None,
     findings: Findings,
@@ -149,11 +157,8 @@ def _of_replica(
         if not step or not step.deployed or not step.old_release:
             findings.error("not-serving", f"no replica of {names[0]} answers", "deploy it with `infdeploy up`")
             return None, None
-        service, release, facts = (
-            project.hosts[step.host].services[step.service],
-            step.old_release,
-            session.facts[step.host],
-        )
+        service = project.hosts[step.host].services[step.service]
+        release, facts = step.old_release, session.facts[step.host]
         if step.deployed.probe.get("pairing"):
             message = f"{step.service} is one side of a pair, and cannot generate alone"
             raise bad_input("no-tokens", message, "measure its gateway with --endpoint")
@@ -169,7 +174,7 @@ def _of_replica(
             )
         name = f"{step.host}: {step.name}"
         try:
-            measured = session.call(step.host, step.name, calls.bench_replica, name=step.name, method=dict(method))
+            measured = session.call(step.host, step.name, calls.bench_replica, name=step.name, method=method)
         except HostFailure as failure:
             findings.extend([failure.at(name)])
             return name, None
@@ -177,7 +182,8 @@ def _of_replica(
 
 
 def _warn_of_hardware(claims: Claims, gpu: Gpu | None, findings: Findings) -> None:
-    if not any(map(gpu.is_a, claims.gpu_types)) if gpu else claims.gpu_types:
+    is_claimed = any(map(gpu.is_a, claims.gpu_types)) if gpu else not claims.gpu_types
+    if not is_claimed:
         message = (
             f"the card is for {', '.join(claims.gpu_types) or 'a CPU'}, and this is {gpu.name if gpu else 'a CPU'}"
         )
@@ -185,7 +191,7 @@ def _warn_of_hardware(claims: Claims, gpu: Gpu | None, findings: Findings) -> No
 
 
 def _of_endpoint(
-    endpoint: Endpoint, method: Mapping[str, Any], for_card: bool, findings: Findings, on_event: OnEvent
+    endpoint: Endpoint, method: Method, for_card: bool, findings: Findings, on_event: OnEvent
 ) -> _Measured | None:
     target = _target(endpoint)
 
@@ -194,12 +200,12 @@ def _of_endpoint(
             on_event(Event(target.address[0], "", news["phase"], news["detail"]))
 
     call = Call(report, threading.Event())
-    listed = measuring.ask(target, "/v1/models")
+    listed = get_json(target, "/v1/models")
     models = [one for one in (listed.get("data") if isinstance(listed, dict) else None) or () if isinstance(one, dict)]
     model = next((one for one in models if endpoint.model in (None, one.get("id"))), {})
     target = target._replace(model=endpoint.model or str(model.get("id") or "default"))
     try:
-        measured = measuring.measure(call, _with_task(target), dict(method), Redactor([target.api_key or ""]))
+        measured = measure(call, _with_task(target), method, Redactor([target.api_key or ""]))
     except HostError as error:
         fix = "name the variable that holds its key with --api-key-env" if "API key" in error.fix else error.fix
         findings.error(error.code, f"{endpoint.url}: {error.message}", fix)

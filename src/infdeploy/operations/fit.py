@@ -7,12 +7,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from infdeploy.documents.tree import Table
 from infdeploy.findings import NOWHERE, BadInput, Finding, Findings, InfdeployError, Origin, bad_input, did_you_mean
-from infdeploy.hostside.downloads.hub import Hub
-from infdeploy.hostside.downloads.model_files import describe_path, describe_repository
+from infdeploy.hostside.clients import Hub, describe_path, describe_repository
 from infdeploy.hostside.shared.wire import HostError
 from infdeploy.operations.reports.results import Report
 from infdeploy.project import places
@@ -24,6 +23,10 @@ from infdeploy.sizing.cards import KNOWN_CARDS, Card, card_for
 from infdeploy.sizing.engines import rules_for
 from infdeploy.sizing.flags import Flags
 from infdeploy.sizing.verdict import Fit, check_fit
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.supplies import ModelDescription
+
 
 _HUB_ID = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?::([\w.-]+))?", re.ASCII)
 
@@ -152,7 +155,7 @@ def _read_template(name: str | Path, extra_vars: Mapping[str, Any] | Sequence[st
     )
 
 
-def _overridden(server: _Server, overrides: Mapping[str, Any]) -> _Server:
+def _overridden(server: _Server, overrides: Mapping[str, float | str | None]) -> _Server:
     given = {key: value for key, value in overrides.items() if value is not None}
     rules = rules_for(server.engine)
     if rules is None:
@@ -163,12 +166,13 @@ def _overridden(server: _Server, overrides: Mapping[str, Any]) -> _Server:
     gpus, flags = server.gpus, Flags(server.words)
     for key in given.keys() & {"tp", "pp"}:
         written = flags.text(rules.flag_names[key].lstrip("-")) or ""
-        gpus = max(gpus // (int(written) or 1 if written.isdecimal() else 1), 1) * given[key]
+        before = int(written) if written.isdecimal() else 1
+        gpus = max(gpus // (before or 1), 1) * int(given[key])
     added = (word for key, value in given.items() for word in (rules.flag_names[key], str(value)))
     return replace(server, words=(*server.words, *added), gpus=gpus)
 
 
-def _describe(model: str, revision: str, origin: Origin) -> dict[str, Any]:
+def _describe(model: str, revision: str, origin: Origin) -> ModelDescription:
     path, hub_id = places.beside(origin, model), _HUB_ID.fullmatch(model)
     try:
         if os.path.exists(path) or not hub_id or model.endswith(".gguf"):
@@ -181,5 +185,6 @@ def _describe(model: str, revision: str, origin: Origin) -> dict[str, Any]:
             "gated-model": "set HF_TOKEN to a token that has access, or give a local copy with --model",
         }
         finding = Finding("error", error.code, error.message, fixes.get(error.code, error.fix), origin)
-        is_input = error.code.startswith("model-") or error.code == "unknown-model"
-        raise (BadInput if is_input else InfdeployError)([finding]) from None
+        if error.code.startswith("model-") or error.code == "unknown-model":
+            raise BadInput([finding]) from None
+        raise InfdeployError([finding]) from None

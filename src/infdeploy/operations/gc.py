@@ -33,7 +33,7 @@ def gc(fleet: Fleet, *, dry_run: bool = False, on_event: OnEvent = ignore) -> Re
             return Report(tuple(findings), project.source)
         asked = in_parallel(lambda host: session.call(host, "", calls.models_in_use), session.facts)
         unseen = [name for name in project.hosts if name not in session.facts]
-        in_use = None if unseen else list({tuple(use) for uses in asked for use in uses})
+        in_use = None if unseen else list({(repo, commit) for uses in asked for repo, commit in uses})
         if unseen:
             message = f"no weights are deleted, as {unseen[0]} may use them from a shared cache"
             findings.warn("weights-kept", message, "run gc again when every host can be reached")

@@ -10,7 +10,6 @@ from pathlib import Path
 from infdeploy.documents.reading import read_document
 from infdeploy.documents.schema import check
 from infdeploy.findings import BadInput, Findings, Origin, bad_input
-from infdeploy.hostside.system import disk
 
 NAME, FORMAT = "infdeploy.lock", 1
 
@@ -38,5 +37,8 @@ def read_lock(folder: Path, findings: Findings) -> Lock | None:
 
 def write_lock(folder: Path, lock: Lock) -> Path:
     content = {"format": FORMAT, "images": lock.images, "models": lock.models}
-    disk.write(str(folder / NAME), disk.File(json.dumps(content, indent=2, sort_keys=True) + "\n"))
+    # Most runs only read the lock, and are spared this import.
+    from infdeploy.hostside.clients import write_text
+
+    write_text(str(folder / NAME), json.dumps(content, indent=2, sort_keys=True) + "\n")
     return folder / NAME

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol
 
 from infdeploy.findings import Findings
 from infdeploy.hostside.shared.likely_secrets import mask_likely_secrets
@@ -28,7 +28,14 @@ if TYPE_CHECKING:
 
 
 _UP, _FORCE, _PRUNE, _REFRESH = (f"run `infdeploy up{flag}`" for flag in ("", " --force", " --prune", " --refresh"))
-_Row = Callable[..., Drift]
+
+
+class _Row(Protocol):
+    """Makes a row of the report for one replica or gateway."""
+
+    def __call__(
+        self, kind: str, expected: str, actual: str, fix: str = ..., *, subject: str | None = None, diff: str = ""
+    ) -> Drift: ...
 
 
 def of_replica(
@@ -58,7 +65,7 @@ def of_replica(
     for model in deployed.lost_models:
         yield row("weights", "in the model cache", "deleted", subject=model)
     yield from _of_running(row, deployed)
-    if deployed.has_other_driver(facts):
+    if deployed.driver and facts.driver_version and deployed.has_other_driver(facts):
         fix = f"{_UP}, which proves it on the new one"
         yield row("driver", deployed.driver, facts.driver_version, fix, subject="the driver")
     for gpu in (gpu for gpu in facts.gpus or () if gpu.index in old.gpus and deployed.running):
@@ -138,12 +145,14 @@ def of_pins(host: str, service: str, kept: Pins, fresh: Pins) -> Iterator[Drift]
 def _rows(step: Step | GatewayStep, project: Project) -> _Row:
     usual = _PRUNE if project.hosts[step.host].is_unnamed else _UP
 
-    def row(kind: str, expected: str, actual: str, fix: str = usual, **rest: Any) -> Drift:
+    def row(
+        kind: str, expected: str, actual: str, fix: str = usual, *, subject: str | None = None, diff: str = ""
+    ) -> Drift:
         if kind == "outdated":
             # The files are the expected side. Unlike a plan, this report is made to be passed on.
-            diff = re.sub(r"(?m)^(--- .*)\n(\+\+\+ .*)$", r"\1 (by the files)\n\2 (deployed)", rest["diff"])
-            rest = {"subject": mask_likely_secrets(rest["subject"]), "diff": mask_likely_secrets(diff)}
-        return Drift(step.service, step.host, kind, expected, actual, fix, step.name, **rest)
+            diff = re.sub(r"(?m)^(--- .*)\n(\+\+\+ .*)$", r"\1 (by the files)\n\2 (deployed)", diff)
+            subject, diff = mask_likely_secrets(subject or ""), mask_likely_secrets(diff)
+        return Drift(step.service, step.host, kind, expected, actual, fix, step.name, subject, diff)
 
     return row
 

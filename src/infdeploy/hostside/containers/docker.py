@@ -11,7 +11,6 @@ import re
 import resource
 import shutil
 import subprocess
-import tempfile
 from typing import TYPE_CHECKING, Any, Literal, Sequence
 from urllib.parse import quote
 
@@ -22,6 +21,7 @@ from . import variants
 
 if TYPE_CHECKING:
     from ..shared.facts import UnusableDocker, UsableDocker
+    from ..shared.supplies import RegistryLogin
 
 
 _SOCKET = "/var/run/docker.sock"
@@ -59,8 +59,9 @@ def _gpu_access(engine: Json) -> Literal["cdi", "hook"] | None:
     return None
 
 
-def info() -> Any:
-    return _get("/info")
+def info() -> Json:
+    engine: Json = _get("/info")
+    return engine
 
 
 def uses_containerd_store(engine: Json) -> bool:
@@ -80,11 +81,11 @@ def image_folder(engine: Json) -> str:
     return "/var/lib/containerd"
 
 
-def _is_pulled(inspected: Json) -> bool:
+def _is_pulled(found: Json) -> bool:
     """containerd's store gives every image `RepoDigests`, and says under `Identity` where one came from."""
-    if inspected.get("Identity") is not None:
-        return bool(inspected["Identity"].get("Pull"))
-    return bool(inspected.get("RepoDigests"))
+    if found.get("Identity") is not None:
+        return bool(found["Identity"].get("Pull"))
+    return bool(found.get("RepoDigests"))
 
 
 def layer_chains() -> list[list[str]]:
@@ -92,7 +93,7 @@ def layer_chains() -> list[list[str]]:
     return [(image(one["Id"]) or {}).get("RootFS", {}).get("Layers") or [] for one in _get("/images/json")]
 
 
-def stored_login(server: str) -> Json | None:
+def stored_login(server: str) -> RegistryLogin | None:
     """What `docker login` or a credential helper has for a registry."""
     key = _login_key(server)
     with contextlib.suppress(HostError, OSError, ValueError, LookupError, subprocess.SubprocessError):
@@ -129,10 +130,13 @@ def owns_port(found: Json | None, port: int) -> bool:
     return bool(inside and (found["NetworkSettings"]["Ports"] or {}).get(f"{port}/tcp"))
 
 
-def ensure_image(call: Call, name: str, auth: Json | None) -> None:
+def ensure_image(call: Call, name: str, auth: RegistryLogin | None) -> None:
     """An image that is present is not pulled again, so a tag that moved upstream cannot change a release."""
     if image(name):
         return
+    # Most runs pull nothing, and are spared this import.
+    import tempfile
+
     call.progress("pulling", name)
     layers: dict[str, bool] = {}
 
@@ -166,11 +170,12 @@ def pull_failure(name: str, output: Sequence[str]) -> HostError:
 
 
 def image_user(name: str) -> str:
-    return str((image(name).get("Config") or {}).get("User") or "")
+    return str(((image(name) or {}).get("Config") or {}).get("User") or "")
 
 
-def image(name: str) -> Any:
-    return _get(f"/images/{quote(name, safe='/:@')}/json")
+def image(name: str) -> Json | None:
+    found: Json | None = _get(f"/images/{quote(name, safe='/:@')}/json")
+    return found
 
 
 def _login_key(server: str) -> str:

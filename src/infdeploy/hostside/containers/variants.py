@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
+import shutil
 
 from ..shared.wire import Json
-from ..system import commands
 
 _SNAP_PROGRAM = "/snap/bin/docker"
 _ROOTLESS_SOCKETS = "/run/user/*/docker.sock"
@@ -33,7 +33,7 @@ def installed() -> str | None:
 
 def _is_podman() -> bool:
     """Its `docker` is a short script, or a link."""
-    program = commands.which("docker")
+    program = shutil.which("docker")
     if not program:
         return False
     with contextlib.suppress(OSError), open(program, "rb") as stream:

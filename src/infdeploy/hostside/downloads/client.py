@@ -7,18 +7,18 @@ import fcntl
 import hashlib
 import http.client
 import os
+import ssl
 import time
 import urllib.error
 import urllib.request
-from typing import IO, Any, Callable, Iterator, Mapping, NamedTuple
+from email.message import Message
+from typing import IO, Callable, Iterator, Mapping, NamedTuple
 from urllib.parse import urlsplit
 
-from ..shared.wire import HostError
+from ..shared.wire import UNREACHABLE, HostError
 from ..system import disk
 
-UNREACHABLE = "no-route"
 PASSING_TROUBLE = (429, 500, 502, 503, 504)
-PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _ATTEMPTS_WITHOUT_PROGRESS = 4
 _CHUNK = 1 << 20
 
@@ -26,7 +26,7 @@ _CHUNK = 1 << 20
 class Refused(HostError):
     """The server answered, and the answer was no."""
 
-    def __init__(self, url: str, status: int, headers: Any) -> None:
+    def __init__(self, url: str, status: int, headers: Message) -> None:
         super().__init__("refused", f"{urlsplit(url).hostname} answered {status}", "try again later")
         self.status, self.headers = status, headers
 
@@ -76,7 +76,7 @@ class Blob(NamedTuple):
 
 
 class Client:
-    def __init__(self, proxies: Mapping[str, str] | None = None, context: Any = None) -> None:
+    def __init__(self, proxies: Mapping[str, str] | None = None, context: ssl.SSLContext | None = None) -> None:
         handlers = [_Proxies({**urllib.request.getproxies(), **(proxies or {})}), _Redirects()]
         self._opener = urllib.request.build_opener(*handlers, urllib.request.HTTPSHandler(context=context))
 
@@ -113,7 +113,8 @@ class Client:
                     self._continue(url, headers, stream, blob.size, advance)
                     problem = HostError(UNREACHABLE, f"{urlsplit(url).hostname} ends its answer early", "run again")
                 except HostError as error:
-                    if error.code != UNREACHABLE and getattr(error, "status", 0) not in PASSING_TROUBLE:
+                    may_pass = isinstance(error, Refused) and error.status in PASSING_TROUBLE
+                    if error.code != UNREACHABLE and not may_pass:
                         raise
                     problem = error
                 failures = 0 if stream.tell() > before else failures + 1
@@ -144,7 +145,7 @@ class _Proxies(urllib.request.ProxyHandler):
         super().__init__(proxies)
         self._all = proxies
 
-    def proxy_open(self, req: Any, proxy: Any, type: Any) -> Any:
+    def proxy_open(self, req: urllib.request.Request, proxy: str, type: str) -> object:
         is_excepted = urllib.request.proxy_bypass_environment(req.host, self._all)  # type: ignore[attr-defined]
         return None if is_excepted else super().proxy_open(req, proxy, type)
 
@@ -152,7 +153,15 @@ class _Proxies(urllib.request.ProxyHandler):
 class _Redirects(urllib.request.HTTPRedirectHandler):
     """Large files are on other servers, which must not see the token."""
 
-    def redirect_request(self, req: Any, fp: Any, code: int, msg: str, headers: Any, newurl: str) -> Any:
+    def redirect_request(
+        self,
+        req: urllib.request.Request,
+        fp: IO[bytes],
+        code: int,
+        msg: str,
+        headers: http.client.HTTPMessage,
+        newurl: str,
+    ) -> urllib.request.Request | None:
         request = super().redirect_request(req, fp, code, msg, headers, newurl)
         if request and urlsplit(newurl)[:2] != urlsplit(req.full_url)[:2]:
             request.remove_header("Authorization")

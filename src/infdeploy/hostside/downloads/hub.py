@@ -6,11 +6,16 @@ import contextlib
 import json
 import re
 import time
-from typing import Any, Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Mapping
 from urllib.parse import quote, urlsplit
 
-from ..shared.wire import HostError, Json
-from .client import PASSING_TROUBLE, PROXY_VARIABLES, UNREACHABLE, Blob, Client, Refused
+from ..shared.addresses import PROXY_VARIABLES
+from ..shared.wire import UNREACHABLE, HostError, Json
+from .client import PASSING_TROUBLE, Blob, Client, Refused
+
+if TYPE_CHECKING:
+    from ..shared.supplies import HubFile, HubListing
+
 
 _DEFAULT_ENDPOINT = "https://huggingface.co"
 _MOST_PAGES = 200
@@ -21,7 +26,9 @@ _HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 class Hub:
     def __init__(self, endpoint: str, token: str | None, proxies: Mapping[str, str] | None = None) -> None:
         self.endpoint = endpoint.rstrip("/")
-        self._headers = {"User-Agent": "infdeploy", **({"Authorization": f"Bearer {token}"} if token else {})}
+        self._headers = {"User-Agent": "infdeploy"}
+        if token:
+            self._headers["Authorization"] = f"Bearer {token}"
         self._client = Client(proxies)
 
     @classmethod
@@ -37,7 +44,7 @@ class Hub:
                 raise ValueError(commit)
             return str(commit)
 
-    def listing(self, repo: str, revision: str = "main") -> Json:
+    def listing(self, repo: str, revision: str = "main") -> HubListing:
         """`blob` is each file's name in a cache: its SHA-256 if it is large, else its git hash."""
         commit = revision if _HASH.fullmatch(revision) else self.commit(repo, revision)
         url: str | None = f"{self.endpoint}/api/models/{repo}/tree/{commit}?recursive=true"
@@ -74,10 +81,8 @@ class Hub:
 
     def _page(self, url: str) -> tuple[Any, str | None]:
         with self._client.open(url, self._headers) as response:
-            body, following = (
-                response.read(64 << 20),
-                re.search(r'<([^>]+)>;\s*rel="next"', response.headers["Link"] or ""),
-            )
+            body = response.read(64 << 20)
+            following = re.search(r'<([^>]+)>;\s*rel="next"', response.headers["Link"] or "")
         return json.loads(body), f"{url.partition('?')[0]}?{urlsplit(following[1]).query}" if following else None
 
     @contextlib.contextmanager
@@ -90,9 +95,8 @@ class Hub:
                 fix = "accept its terms with the token's account" if has_token else "add HF_TOKEN to `secrets`"
                 raise HostError("gated-model", f"the hub refuses access to {repo}", fix) from None
             if error.status in (401, 404):
-                fix = "check its name and revision, and " + (
-                    "HF_TOKEN" if has_token else "add HF_TOKEN if it is private"
-                )
+                token_fix = "HF_TOKEN" if has_token else "add HF_TOKEN if it is private"
+                fix = f"check its name and revision, and {token_fix}"
                 raise HostError("unknown-model", f"the hub has no {repo} for us ({error.status})", fix) from None
             raise HostError(UNREACHABLE, error.message, error.fix) from None
         except (ValueError, LookupError, TypeError):
@@ -101,7 +105,7 @@ class Hub:
             ) from None
 
 
-def _file(entry: Json) -> Json:
+def _file(entry: Json) -> HubFile:
     large = entry.get("lfs") or {}
     path, blob = entry["path"], large.get("oid") or entry["oid"]
     if path.startswith("/") or ".." in path.split("/"):

@@ -1,9 +1,4 @@
-"""Describes a model for sizing, from a path or a hub repository, without reading its weights.
-
-A description has `config` (config.json less its long lists), `weight_bytes`, `format`, `stored_dtype` (what most of
-the bytes are, if a header told) and `pooling` (whether it is packaged as an embedding model). A base model's also has
-`lacks_chat_template`.
-"""
+"""Describes a model for sizing, from a path or a hub repository, without reading its weights."""
 
 from __future__ import annotations
 
@@ -11,10 +6,14 @@ import collections
 import json
 import os
 import re
-from typing import Any, Callable, Mapping, Protocol
+from typing import TYPE_CHECKING, Any, Callable, Mapping, Protocol
 
 from ..shared.wire import HostError, Json
 from .gguf_header import read_gguf_config
+
+if TYPE_CHECKING:
+    from ..shared.supplies import HubListing, ModelDescription, Weights
+
 
 _LONGEST_JSON = 1 << 27
 _MOST_ITEMS = 256
@@ -38,7 +37,7 @@ class FileReader(Protocol):
     def read(self, repo: str, commit: str, path: str, limit: int) -> bytes: ...
 
 
-def describe_path(path: str | os.PathLike[str]) -> Json:
+def describe_path(path: str | os.PathLike[str]) -> ModelDescription:
     """A folder with config.json and weights (or only their index), or a GGUF file or any of its parts."""
     path = os.path.expanduser(path)
     if not os.path.exists(path):
@@ -60,7 +59,9 @@ def describe_path(path: str | os.PathLike[str]) -> Json:
         raise HostError("model-unreadable", message, "let this account read the model") from None
 
 
-def describe_repository(hub: FileReader, repo: str, listing: Mapping[str, Any], variant: str | None = None) -> Json:
+def describe_repository(
+    hub: FileReader, repo: str, listing: HubListing, variant: str | None = None
+) -> ModelDescription:
     """`variant` picks among a repository's GGUF files, as the Q4_K_M of `owner/name:Q4_K_M` does."""
     sizes = {file["path"]: file["size"] for file in listing["files"]}
     return _Files(repo, sizes, lambda name, limit: hub.read(repo, listing["commit"], name, limit)).describe(variant)
@@ -74,12 +75,14 @@ class _Files:
         message = f"cannot use {os.path.join(self._place, name)}: {why}"
         return HostError("model-damaged", message, "download or copy the model again")
 
-    def describe(self, variant: str | None = None) -> Json:
+    def describe(self, variant: str | None = None) -> ModelDescription:
         config = None if variant else self._config()
         weights = None if config is None else self._weights()
         if config is not None and weights:
-            base = {"lacks_chat_template": True} if self._lacks_chat_template() else {}
-            return {"config": _trimmed(config), **weights, "pooling": "modules.json" in self._sizes, **base}
+            described = _description(config, weights, pooling="modules.json" in self._sizes)
+            if self._lacks_chat_template():
+                described["lacks_chat_template"] = True
+            return described
         ggufs = sorted({_first_part(name) for name in self._sizes if name.endswith(".gguf") and "mmproj" not in name})
         wanted = [name for name in ggufs if not variant or _is_variant(name, variant)]
         if len(wanted) == 1:
@@ -90,7 +93,7 @@ class _Files:
         lacking = "config.json and no GGUF file" if config is None else "weights and no index of them"
         raise HostError("model-incomplete", f"{self._place} has no {lacking}", "name a folder that holds a whole model")
 
-    def describe_gguf(self, name: str) -> Json:
+    def describe_gguf(self, name: str) -> ModelDescription:
         split = _GGUF_PART.search(name)
         count = int(split[2]) if split else 0
         parts = [_GGUF_PART.sub(f"-{part + 1:05}-of-{count:05}.gguf", name) for part in range(count)] or [name]
@@ -101,8 +104,12 @@ class _Files:
             config = read_gguf_config(lambda limit: self._read(parts[0], limit), self._sizes[parts[0]])
         except ValueError as error:
             raise self.damaged(parts[0], str(error)) from None
-        weights = {"weight_bytes": sum(self._sizes[part] for part in parts), "format": "gguf", "stored_dtype": None}
-        return {"config": _trimmed(config), **weights, "pooling": False}
+        weights: Weights = {
+            "weight_bytes": sum(self._sizes[part] for part in parts),
+            "format": "gguf",
+            "stored_dtype": None,
+        }
+        return _description(config, weights, pooling=False)
 
     def _lacks_chat_template(self) -> bool:
         """True only where the tokenizer's files leave no doubt."""
@@ -129,7 +136,7 @@ class _Files:
                 config["quantization_config"] = {"quant_method": "modelopt", **settings}
         return config
 
-    def _weights(self) -> Json | None:
+    def _weights(self) -> Weights | None:
         for kind, index_name, pattern in _FORMATS:
             names = [name for name in self._sizes if re.fullmatch(pattern, name)]
             total = sum(self._sizes[name] for name in names)
@@ -137,7 +144,11 @@ class _Files:
                 names, total = self._indexed(index_name, names)
             if total:
                 largest = max(names, key=self._sizes.__getitem__) if names and kind == "safetensors" else None
-                return {"weight_bytes": total, "format": kind, "stored_dtype": largest and self._dtype(largest)}
+                return {
+                    "weight_bytes": total,
+                    "format": kind,
+                    "stored_dtype": self._dtype(largest) if largest else None,
+                }
         return None
 
     def _indexed(self, index_name: str, present: list[str]) -> tuple[list[str], int]:
@@ -189,6 +200,16 @@ class _Files:
         if not isinstance(value, dict):
             raise self.damaged(name, "it holds no JSON object")
         return value
+
+
+def _description(config: Json, weights: Weights, pooling: bool) -> ModelDescription:
+    return {
+        "config": _trimmed(config),
+        "weight_bytes": weights["weight_bytes"],
+        "format": weights["format"],
+        "stored_dtype": weights["stored_dtype"],
+        "pooling": pooling,
+    }
 
 
 def _first_part(name: str) -> str:

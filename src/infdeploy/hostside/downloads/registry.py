@@ -9,13 +9,18 @@ import hashlib
 import json
 import re
 import ssl
-from typing import Any, Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Callable, Iterator, Mapping, Sequence, TypeVar
 from urllib.parse import urlencode
 
 from ..shared.image_names import DOCKER_HUB, split_repository
-from ..shared.wire import HostError, Json
-from .client import UNREACHABLE, Blob, Client, Refused
+from ..shared.wire import UNREACHABLE, HostError
+from .client import Blob, Client, Refused
 
+if TYPE_CHECKING:
+    from ..shared.supplies import RegistryImage, RegistryLogin
+
+
+Answer = TypeVar("Answer")
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 _MANIFESTS = {
     "Accept": "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, "
@@ -25,7 +30,11 @@ _MANIFESTS = {
 
 class Registry:
     def __init__(
-        self, repository: str, auth: Json | None, insecure: bool = False, proxies: Mapping[str, str] | None = None
+        self,
+        repository: str,
+        auth: RegistryLogin | None,
+        insecure: bool = False,
+        proxies: Mapping[str, str] | None = None,
     ) -> None:
         """`insecure` is Docker's word: any certificate will do, and failing that, plain HTTP."""
         server, self._name = split_repository(repository)
@@ -39,9 +48,10 @@ class Registry:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         self._client = Client(proxies, context)
         address = "registry-1.docker.io" if server == DOCKER_HUB else server
-        self._bases = [f"{scheme}://{address}/v2/{self._name}" for scheme in ("https", "http")[: 1 + insecure]]
+        schemes = ("https", "http") if insecure else ("https",)
+        self._bases = [f"{scheme}://{address}/v2/{self._name}" for scheme in schemes]
 
-    def describe(self, reference: str, architecture: str) -> Json:
+    def describe(self, reference: str, architecture: str) -> RegistryImage:
         """Of a tag or digest. It has `id`, `env` and `layers` only if it is built for that architecture."""
         with self._explained(reference):
             body = self._get(f"manifests/{reference}")
@@ -53,19 +63,20 @@ class Registry:
                     if entry.get("platform", {}).get("os") == "linux"
                 }
                 if architecture not in builds:
-                    return {"digest": digest, "architectures": sorted(builds)}
+                    return {"digest": digest, "architectures": sorted(builds), "env": [], "build": None}
                 manifest = json.loads(self._verified("manifests", builds[architecture]))
             config = json.loads(self._verified("blobs", manifest["config"]["digest"]))
             pairs = zip(manifest["layers"], config["rootfs"]["diff_ids"])
             return {
                 "digest": digest,
                 "architectures": [config["architecture"]],
-                "id": manifest["config"]["digest"],
-                "config_size": manifest["config"]["size"],
                 "env": (config.get("config") or {}).get("Env") or [],
-                "layers": [
-                    {"digest": _checked(one["digest"]), "size": one["size"], "diff": diff} for one, diff in pairs
-                ],
+                "build": {
+                    "config": {"digest": manifest["config"]["digest"], "size": manifest["config"]["size"]},
+                    "layers": [
+                        {"digest": _checked(one["digest"]), "size": one["size"], "diff": diff} for one, diff in pairs
+                    ],
+                },
             }
 
     def download(self, digest: str, blob: Blob, advance: Callable[[int], None]) -> None:
@@ -83,10 +94,9 @@ class Registry:
             with self._client.open(f"{base}/{path}", self._headers) as response:
                 return response.read(16 << 20)
 
-        body: bytes = self._authorized(read)
-        return body
+        return self._authorized(read)
 
-    def _authorized(self, request: Callable[[str], Any]) -> Any:
+    def _authorized(self, request: Callable[[str], Answer]) -> Answer:
         """Tokens last minutes, so any request may be the one that has to log in."""
         try:
             return request(self._bases[0])

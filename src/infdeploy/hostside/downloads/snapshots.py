@@ -9,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Callable, ContextManager, Sequence
 
-from ..shared.wire import HostError, Json
+from ..shared.wire import HostError
 from ..system import accounts, disk
 from .client import Blob
 from .hub import Hub
@@ -17,6 +17,7 @@ from .weights import pinned_models, repository_folder
 
 if TYPE_CHECKING:
     from ..shared.records import StoredRelease
+    from ..shared.supplies import HubFile
 
 _FILES_AT_ONCE = 4
 
@@ -33,26 +34,28 @@ class Snapshot:
             self.folder if os.path.lexists(self.folder) else os.path.dirname(self.folder)
         )
 
-    def blob(self, file: Json) -> Blob:
+    def blob(self, file: HubFile) -> Blob:
         return Blob(f"{self.folder}/blobs/{file['blob']}", file["size"])
 
-    def missing(self, files: Sequence[Json]) -> list[Json]:
+    def missing(self, files: Sequence[HubFile]) -> list[HubFile]:
         """One file for each blob that is not here."""
         absent = (file for file in files if not self._has(file) and self.blob(file).is_missing())
         return list({file["blob"]: file for file in absent}.values())
 
-    def download(self, hub: Hub, files: Sequence[Json], advance: Callable[[int], None]) -> None:
-        def fetch(file: Json) -> None:
+    def download(self, hub: Hub, files: Sequence[HubFile], advance: Callable[[int], None]) -> None:
+        def fetch(file: HubFile) -> None:
             with self.as_owner():
                 hub.download(self.repo, self.commit, file["path"], self.blob(file), advance)
 
         with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
             list(pool.map(fetch, files))
 
-    def link(self, files: Sequence[Json]) -> None:
+    def link(self, files: Sequence[HubFile]) -> None:
         with self.as_owner():
             os.makedirs(self.path, exist_ok=True)
-            for file in (file for file in files if not self._has(file)):
+            for file in files:
+                if self._has(file):
+                    continue
                 path = f"{self.path}/{file['path']}"
                 os.makedirs(os.path.dirname(path), exist_ok=True)
                 disk.delete(path)
@@ -66,7 +69,7 @@ class Snapshot:
                 for name in {revision, self.commit}:
                     disk.write(f"{self.folder}/refs/{name}", disk.File(self.commit))
 
-    def _has(self, file: Json) -> bool:
+    def _has(self, file: HubFile) -> bool:
         path = f"{self.path}/{file['path']}"
         return os.path.isfile(path) and os.path.getsize(path) == file["size"]
 

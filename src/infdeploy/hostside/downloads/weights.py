@@ -6,10 +6,9 @@ import os
 import re
 from typing import TYPE_CHECKING, Mapping, Sequence
 
-from ..shared.wire import Json
-
 if TYPE_CHECKING:
     from ..shared.records import StoredRelease
+    from ..shared.supplies import HubFile
 
 _WEIGHTS = re.compile(r"\.(safetensors|bin|pt|pth|gguf|ckpt|h5|msgpack|ot|onnx|onnx_data|tflite|npz|nemo|engine)$")
 _OF_NO_USE = re.compile(r"\.(md|pdf|png|jpe?g|gif|svg|webp|mp4|wav|mp3|flac|ipynb|zip|tar|gz)$|(^|/)\.git|tfevents")
@@ -36,7 +35,7 @@ def lost_models(release: StoredRelease) -> list[str]:
     return [repo for repo, pin in pins.items() if pin and not os.path.isdir(f"{folders[repo]}/snapshots/{pin}")]
 
 
-def needed_files(files: Sequence[Json], load_format: str | None = None) -> list[Json]:
+def needed_files(files: Sequence[HubFile], load_format: str | None = None) -> list[HubFile]:
     """Configuration, tokenizer and code, and one copy of the weights. The format `dummy` has no weights."""
     usable = [file for file in files if not _OF_NO_USE.search(file["path"]) and not _OTHER_FOLDERS.match(file["path"])]
     weights = [file for file in usable if _WEIGHTS.search(file["path"]) and not _TRAINING_STATE.search(file["path"])]
@@ -51,15 +50,15 @@ def needed_files(files: Sequence[Json], load_format: str | None = None) -> list[
     return small
 
 
-def _is_side_weight(file: Json, main_ending: str) -> bool:
+def _is_side_weight(file: HubFile, main_ending: str) -> bool:
     """Such as the heads of an embedding model, which may be in PyTorch's format whatever the rest is in."""
     path = file["path"]
     is_other_kind = path.endswith((".pt", ".pth", ".bin")) and not path.endswith(main_ending)
     is_other_copy = path.startswith(("pytorch_model", "consolidated", "adapter_model"))
-    return bool(is_other_kind and not is_other_copy and file["size"] <= _LARGEST_SIDE_WEIGHT)
+    return is_other_kind and not is_other_copy and file["size"] <= _LARGEST_SIDE_WEIGHT
 
 
-def _one_copy(files: list[Json], load_format: str | None) -> list[Json]:
+def _one_copy(files: list[HubFile], load_format: str | None) -> list[HubFile]:
     if files[0]["path"].endswith(".gguf"):
         # Of several quantizations there is no telling which is meant.
         builds = {re.sub(r"-\d{5}-of-\d{5}", "", file["path"]) for file in files if "mmproj" not in file["path"]}

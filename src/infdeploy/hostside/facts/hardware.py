@@ -32,7 +32,7 @@ _KERNEL_LOGS = (["dmesg"], ["journalctl", "--dmesg", "--quiet", "--no-pager", "-
 
 def of_gpus() -> GpuHealth | None:
     """`cards` by index, and the Xid events of those that nvidia-smi no longer lists as `stray_xids`."""
-    if not commands.which("nvidia-smi"):
+    if not shutil.which("nvidia-smi"):
         return None
     xids = _recent_xids()
     cards: dict[str, GpuReadings] = {}

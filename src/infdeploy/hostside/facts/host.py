@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 from typing import TYPE_CHECKING, Sequence
 
 from ..downloads.weights import lost_models
@@ -19,7 +20,7 @@ from ..staging import packages
 from ..state import file_drift
 from ..state.secrets import Secrets
 from ..state.store import Store, find_kept, is_follower
-from ..system import accounts, commands, disk, machine, network, processes
+from ..system import accounts, disk, machine, network, processes
 from ..system.threads import meanwhile
 from . import versions
 
@@ -65,7 +66,7 @@ def observe(
         "gpus": gpus,
         "foreign_processes": process_drift.foreign_processes(observed, gpus["gpus"]) if gpus else [],
         "docker": docker_facts() if docker_facts else None,
-        "programs": [(name, path, commands.which(name, path=path)) for name, path in needs["programs"]],
+        "programs": [(name, path, shutil.which(name, path=path)) for name, path in needs["programs"]],
         "engine_versions": {service: versions.installed(*query) for service, query in needs["engines"].items()},
         "accounts": {account: _ids(account) for account in needs["accounts"]},
         "bundles": [digest for digest in needs["bundles"] if os.path.isdir(store.bundle(digest))],

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import glob
 import os
+import shutil
 from typing import Sequence
 
 from ..shared.layout import expand_home
-from ..system import accounts, commands
+from ..system import accounts
 
 
 def installed(program: str, path: str | None, packages: Sequence[str]) -> str | None:
-    found = commands.which(expand_home(program, accounts.login()[1]), path=path)
+    found = shutil.which(expand_home(program, accounts.login()[1]), path=path)
+    if not found:
+        return None
     # An environment's python is a link out of it, and a link on PATH may lead into one.
-    for place in (found, os.path.realpath(found)) if found else ():
+    for place in (found, os.path.realpath(found)):
         prefix = glob.escape(os.path.dirname(os.path.dirname(place)))
         for package in packages:
             start = package.replace("-", "_") + "-"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import shutil
 from typing import TYPE_CHECKING
 
 from ..runtimes import Status
@@ -26,7 +27,7 @@ def observe(store: Store, needs: GatewayNeeds, nonce: str) -> SeenGateways:
     holders = processes.describe_holders(found) if found else {}
     return {
         "deployed": [_seen(store, record, nonce) for record in store.gateways()],
-        "programs": {name: commands.which(name) for name in needs["programs"]},
+        "programs": {name: shutil.which(name) for name in needs["programs"]},
         "old_haproxy": _old_haproxy() if "haproxy" in needs["programs"] else None,
         "listeners": [(one.address, one.port, holder) for one, holder in holders.items()],
         "address": needs["address"],

@@ -10,11 +10,10 @@ import socket
 import time
 from typing import Iterator, NamedTuple
 
+from ..shared.layout import HAPROXY_CONFIG, HAPROXY_SOCKET
 from ..shared.wire import HostError
 
-# Relative to HAProxy's working folder, because a socket's path holds only about a hundred characters.
-CONFIG, PEM, SOCKET = "haproxy.cfg", "tls.pem", "master.sock"
-ARGUMENTS = ("-W", "-db", "-S", f"unix@{SOCKET},mode,600", "-f", CONFIG)
+CONFIG, PEM, SOCKET = HAPROXY_CONFIG, "tls.pem", HAPROXY_SOCKET
 _LONGEST_SOCKET_PATH = 100
 _ANSWER_TIMEOUT = 10
 

@@ -17,10 +17,16 @@ from .proxy import gateway_of
 
 if TYPE_CHECKING:
     from ..shared.records import StoredGatewayRelease, StoredRouter
+    from ..shared.supplies import Supervisor
 
 
 def stage_gateway(
-    call: Call, store: Store, release: StoredGatewayRelease, keys: list[str], pem: str | None, supervisor: Json | None
+    call: Call,
+    store: Store,
+    release: StoredGatewayRelease,
+    keys: list[str],
+    pem: str | None,
+    supervisor: Supervisor | None,
 ) -> Json:
     """Has this host's own HAProxy judge the configuration, while the one before it still serves."""
     if release.get("feeds"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import shutil
 from typing import TYPE_CHECKING, Iterable, Iterator, Sequence
 
 from ..shared.wire import HostError
@@ -25,7 +26,7 @@ _last_seen: dict[str, str] = {}
 
 def observe() -> SeenGpus:
     """Lists the GPUs, and says why no new process can use them. That is no error yet: a service may need none."""
-    if not commands.which("nvidia-smi"):
+    if not shutil.which("nvidia-smi"):
         return _no_gpus("it has no nvidia-smi")
     try:
         topology, cuda, users = meanwhile(_smi, "topo", "-m"), meanwhile(_cuda_version), meanwhile(processes)

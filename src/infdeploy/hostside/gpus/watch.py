@@ -62,8 +62,10 @@ def _holders() -> set[int] | None:
 
 def _has_no_device_open(pids: Iterable[int]) -> bool:
     """Needs no earlier server to compare with. False wherever that cannot be told."""
+    if not os.path.exists(f"{_DEVICES}ctl"):
+        return False
     opened = []
-    for pid in pids if os.path.exists(f"{_DEVICES}ctl") else ():
+    for pid in pids:
         try:
             descriptors = os.listdir(f"/proc/{pid}/fd")
         except FileNotFoundError:

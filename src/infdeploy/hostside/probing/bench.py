@@ -7,15 +7,19 @@ import json
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ..shared.redaction import Redactor
-from ..shared.wire import Call, HostError, Json
+from ..shared.wire import Call, HostError
 from ..state.secrets import Secrets
 from ..state.store import Store, kept
 from ..system import machine
 from .server import Server
 from .timing import Sample, Target, generate
+
+if TYPE_CHECKING:
+    from ..shared.bench import Ending, Measurement, Method, Round
+
 
 WARMUPS, _WARMUP_TOKENS = 3, 16
 _OUTPUT_TOKENS, _FEWEST_RUNS = 128, 3
@@ -91,7 +95,7 @@ _VERSION_ROUTES = (
 )
 
 
-def bench_replica(call: Call, store: Store, name: str, method: Json) -> Json:
+def bench_replica(call: Call, store: Store, name: str, method: Method) -> Measurement:
     state, secrets = store.state(name), Secrets(store, name)
     release, probe = store.current_release(state), kept(state, state["current"])["probe"]
     key = secrets.api_key(release)
@@ -102,40 +106,51 @@ def bench_replica(call: Call, store: Store, name: str, method: Json) -> Json:
     return {**measured, "other_requests": others, "processor": machine.processor()}
 
 
-def measure(call: Call, target: Target, method: Json, redact: Redactor) -> Json:
+def measure(call: Call, target: Target, method: Method, redact: Redactor) -> Measurement:
     """`rounds` has each round's `concurrency`, `seconds`, `cpu` seconds of ours, and `samples`."""
     try:
         bench = _Bench(call, target, method)
         bench.run()
     except HostError as error:
         raise HostError(error.code, redact(error.message), error.fix) from None
-    ending = {"ending": bench.ending, "refusal": redact(bench.refusal)}
-    return {"rounds": bench.rounds, "output_tokens": bench.tokens, **ending, **identify(target)}
+    engine, version = _identify(target)
+    return {
+        "rounds": bench.rounds,
+        "output_tokens": bench.tokens,
+        "ending": bench.ending,
+        "refusal": redact(bench.refusal),
+        "engine": engine,
+        "version": version,
+        "other_requests": 0,
+        "processor": None,
+    }
 
 
-def identify(target: Target) -> Json:
+def _identify(target: Target) -> tuple[str | None, str | None]:
+    """Returns the engine and its version, if the server tells."""
     for engine, route, key in _VERSION_ROUTES:
-        said = ask(target, route)
+        said = get_json(target, route)
         if isinstance(said, dict) and isinstance(said.get(key), str):
-            return {"engine": engine, "version": said[key][:100]}
-    return {"engine": None, "version": None}
+            return engine, said[key][:100]
+    return None, None
 
 
-def ask(target: Target, route: str) -> Any:
+def get_json(target: Target, route: str) -> object:
+    """Returns what a route answers, or None if that is not JSON or no success."""
     with contextlib.suppress(OSError, ValueError), target.ask(route, None, 10) as (status, pieces):
         return json.loads(b"".join(pieces)) if status == 200 else None
     return None
 
 
 class _Bench:
-    def __init__(self, call: Call, target: Target, method: Json) -> None:
+    def __init__(self, call: Call, target: Target, method: Method) -> None:
         self._call, self._target, self._method = call, target, method
         self._words: int = method["input_tokens"]
         self._began = time.monotonic()
         self.tokens: int = method["output_tokens"] or _OUTPUT_TOKENS
-        self.rounds: list[Json] = []
-        # Why the sweep went no further: plateau, limit, time or refused.
-        self.ending, self.refusal = "limit", ""
+        self.rounds: list[Round] = []
+        self.ending: Ending = "limit"
+        self.refusal = ""
 
     def run(self) -> None:
         self._warm_up()
@@ -146,7 +161,9 @@ class _Bench:
             self._round(1, "single stream", f"run {number} of {runs}")
         self._sweep()
         peak = max(self.rounds, key=_throughput)
-        for number in range(2, _FEWEST_RUNS + 1) if peak["concurrency"] > 1 else ():
+        if peak["concurrency"] == 1:
+            return
+        for number in range(2, _FEWEST_RUNS + 1):
             if self._has_time(peak["seconds"], 1) and not self._try_round(peak["concurrency"], f"again, run {number}"):
                 break
 
@@ -182,7 +199,7 @@ class _Bench:
             self._try_round(required)
 
     def _has_time(self, seconds: float, share: float) -> bool:
-        return bool(time.monotonic() - self._began + seconds <= self._method["seconds"] * share)
+        return time.monotonic() - self._began + seconds <= self._method["seconds"] * share
 
     def _try_round(self, concurrency: int, detail: str = "") -> bool:
         try:
@@ -203,8 +220,8 @@ class _Bench:
         began, cpu = time.perf_counter(), time.process_time()
         with ThreadPoolExecutor(concurrency) as pool:
             samples = list(pool.map(self._whole_answer, prompts))
-        took = {"seconds": time.perf_counter() - began, "cpu": time.process_time() - cpu}
-        self.rounds.append({"concurrency": concurrency, **took, "samples": samples})
+        seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
+        self.rounds.append({"concurrency": concurrency, "seconds": seconds, "cpu": cpu, "samples": samples})
 
     def _whole_answer(self, prompt: str) -> Sample:
         sample = generate(self._target, prompt, self.tokens, _REQUEST_TIMEOUT)
@@ -218,5 +235,5 @@ class _Bench:
         return f"{random.getrandbits(32):x} {words}. Write a long story with these words."
 
 
-def _throughput(one: Json) -> float:
-    return float(sum(sample.tokens for sample in one["samples"]) / one["seconds"])
+def _throughput(one: Round) -> float:
+    return sum(Sample(*sample).tokens for sample in one["samples"]) / one["seconds"]

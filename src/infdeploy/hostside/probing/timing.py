@@ -6,10 +6,10 @@ import contextlib
 import json
 import socket
 import time
-from typing import TYPE_CHECKING, Any, ContextManager, Iterator, Mapping, NamedTuple
+from typing import TYPE_CHECKING, ContextManager, Iterator, Mapping, NamedTuple
 
 from ..shared.inference import ROUTES, request_body
-from ..shared.wire import HostError, Json
+from ..shared.wire import HostError
 from ..system import http
 from .server import REJECTED, local_address, request_headers
 
@@ -52,7 +52,9 @@ class Target(NamedTuple):
         tls, prefix = http.OWN if probe.get("tls") else None, probe.get("prefix", "")
         return cls(local_address(release), api_key, probe["task"], model, probe["greedy_sampling"], tls, prefix)
 
-    def ask(self, route: str, body: Json | None, timeout: float) -> ContextManager[tuple[int, Iterator[bytes]]]:
+    def ask(
+        self, route: str, body: Mapping[str, object] | None, timeout: float
+    ) -> ContextManager[tuple[int, Iterator[bytes]]]:
         encoded, headers = None if body is None else json.dumps(body).encode(), request_headers(self.api_key)
         return http.streaming(self.address, self.prefix + route, timeout, encoded, headers, self.tls)
 
@@ -85,9 +87,9 @@ def generate(target: Target, prompt: str, tokens: int, timeout: float) -> Sample
     return _stream(target, plain, timeout)
 
 
-def _stream(target: Target, body: Json, timeout: float) -> Sample:
+def _stream(target: Target, body: Mapping[str, object], timeout: float) -> Sample:
     route, began, is_whole = ROUTES[target.task], time.perf_counter(), False
-    usage: Json = {}
+    usage: dict[str, int] = {}
     arrivals: list[tuple[float, int]] = []
     try:
         with contextlib.suppress(socket.timeout), target.ask(route, body, timeout) as (status, pieces):
@@ -99,7 +101,7 @@ def _stream(target: Target, body: Json, timeout: float) -> Sample:
                 if length:
                     arrivals.append((time.perf_counter() - began, length))
     except OSError as error:
-        message = f"{route} gave no whole answer: {getattr(error, 'strerror', None) or type(error).__name__}"
+        message = f"{route} gave no whole answer: {error.strerror or type(error).__name__}"
         raise HostError("request-failed", message, "check that the server is up, and its address") from None
     if not arrivals:
         raise HostError("no-tokens", f"{route} generated nothing within {timeout:g}s", "look at the server's log")
@@ -110,13 +112,13 @@ def _stream(target: Target, body: Json, timeout: float) -> Sample:
     return Sample(tokens, arrivals[0][0], arrivals[-1][0], first_tokens, usage.get("prompt_tokens"), is_whole)
 
 
-def _read_event(line: bytes) -> tuple[int, Json, bool]:
+def _read_event(line: bytes) -> tuple[int, dict[str, int], bool]:
     """The length of its text, any usage, and whether it ends the answer. A server that cannot stream sends one."""
     data = (line[len(b"data:") :] if line.startswith(b"data:") else line).strip()
     if not data.startswith(b"{"):
         return 0, {}, data == b"[DONE]"
     try:
-        event: Any = json.loads(data)
+        event = json.loads(data)
         choice = (event.get("choices") or [{}])[0]
         parts = {**choice, **(choice.get("delta") or choice.get("message") or {})}
         length = sum(len(parts.get(key) or "") for key in ("text", "content", "reasoning_content", "reasoning"))

@@ -16,13 +16,15 @@ class Stack(Runner):
         if not found:
             return Status(running=False, overrides=overrides)
         state = found["State"]
-        running = state["Status"] == "running"
+        running, ending = state["Status"] == "running", ""
+        if not running:
+            ending = "out of memory" if state["OOMKilled"] else f"exit status {state['ExitCode']}"
         return Status(
             running=running,
             incarnation=f"{found['Id']}/{found['RestartCount']}",
             pid=state["Pid"],
             starts_at_boot=found["HostConfig"]["RestartPolicy"]["Name"] in ("always", "unless-stopped"),
-            ending="" if running else "out of memory" if state["OOMKilled"] else f"exit status {state['ExitCode']}",
+            ending=ending,
             overrides=overrides,
             has_crashed=state["Status"] == "restarting",
             restarts=found["RestartCount"],
@@ -45,7 +47,9 @@ class Stack(Runner):
 
     def halt(self) -> None:
         found = docker.container(self.name)
-        labels = found["Config"]["Labels"] or {} if found and found["State"]["Status"] == "running" else {}
+        labels: dict[str, str] = {}
+        if found and found["State"]["Status"] == "running":
+            labels = found["Config"]["Labels"] or {}
         # Only under this policy does Docker start a container at boot that was stopped by hand.
         is_kept = (
             labels.get("com.docker.compose.project") == self.name
@@ -68,7 +72,8 @@ class Stack(Runner):
         disk.delete(self._boot_link)
 
     def log_command(self, lines: int, since: float, follow: bool = False) -> list[str]:
-        return ["docker", "logs", f"--tail={lines}", f"--since={since:.6f}", *["--follow"] * follow, self.name]
+        following = ["--follow"] if follow else []
+        return ["docker", "logs", f"--tail={lines}", f"--since={since:.6f}", *following, self.name]
 
     def _compose(self, *arguments: str) -> None:
         commands.must(["docker", "compose", "--project-name", self.name, *arguments], STOP_TIMEOUT)

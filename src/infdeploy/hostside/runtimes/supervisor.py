@@ -47,7 +47,7 @@ files=programs/*.conf
 """
 
 
-class Program(Runner):
+class SupervisedProgram(Runner):
     def status(self) -> Status:
         info = self._ask("getProcessInfo", self.name)
         if not info:
@@ -68,7 +68,10 @@ class Program(Runner):
         with contextlib.suppress(OSError), open(f"{self.layout.supervisor}/logs/supervisord.log", "rb") as log:
             for line in (raw.decode("utf-8", "replace") for raw in log):
                 is_exit = f" exited: {self.name} (" in line and line >= f"{start},{int(since % 1 * 1000):03}"
-                count = 0 if " supervisord started " in line else count + is_exit
+                if " supervisord started " in line:
+                    count = 0
+                elif is_exit:
+                    count += 1
         return count
 
     def start(self) -> None:
@@ -126,7 +129,7 @@ class Program(Runner):
         )
         commands.must([self.layout.supervisor_boot_script])
 
-    def _ask(self, method: str, *arguments: Any) -> Any:
+    def _ask(self, method: str, *arguments: str | bool) -> Any:
         """None if supervisord is not running or does not have the program."""
         request = xmlrpc.client.dumps(arguments, f"supervisor.{method}").encode()
         socket = _socket(self.layout)
@@ -151,4 +154,4 @@ def _socket(layout: Layout) -> str:
     return f"/tmp/infdeploy-{hashlib.sha256(path.encode()).hexdigest()[:16]}.sock"
 
 
-RUNNER = Program
+RUNNER = SupervisedProgram

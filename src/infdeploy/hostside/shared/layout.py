@@ -11,6 +11,11 @@ SERVICE_ACCOUNT = "infdeploy"
 API_KEY = ".api_key"
 # Shared out among replicas, for their own processes to meet on.
 INTERNAL_PORTS = range(10000, 26000)
+# The runtime of the release that stands for an adopted server.
+BY_HAND = "by_hand"
+# Relative to HAProxy's working folder, because a socket's path holds only about a hundred characters.
+HAPROXY_CONFIG, HAPROXY_SOCKET = "haproxy.cfg", "master.sock"
+HAPROXY_ARGUMENTS = ("-W", "-db", "-S", f"unix@{HAPROXY_SOCKET},mode,600", "-f", HAPROXY_CONFIG)
 
 
 def expand_home(path: str, home: str) -> str:

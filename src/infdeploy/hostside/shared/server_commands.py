@@ -53,7 +53,8 @@ def recognise(argv: Sequence[str]) -> Command | None:
         while at < len(argv) and argv[at].startswith("-") and not argv[at].startswith(("-m", "-c")):
             at += 2 if argv[at] in ("-W", "-X") else 1
         if at < len(argv) and argv[at].startswith("-m"):
-            at += argv[at] == "-m"
+            if argv[at] == "-m":
+                at += 1
             module = re.sub("^-m", "", argv[at]) if at < len(argv) else None
     if at >= len(argv):
         return None

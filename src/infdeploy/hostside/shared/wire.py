@@ -17,6 +17,8 @@ Json = Dict[str, Any]
 # Starts every line that is ours, so that whatever a login shell prints is ignored.
 MARK = "infdeploy> "
 HEARTBEAT_SECONDS = 5
+# The code of a failure to reach a hub or a registry. The operator's machine may then try in the host's place.
+UNREACHABLE = "no-route"
 
 
 class HostError(Exception):

@@ -31,11 +31,9 @@ def check(release: StoredRelease) -> None:
     account, model, program = release["account"], release["model_path"], release["argv"][0]
     wanted = [(path, os.W_OK | os.X_OK, "write to") for path in (release["home"], f"{release['model_cache']}/hub")]
     if model:
-        inside = (
-            sorted(os.listdir(model))[:_WEIGHT_FILES_TRIED]
-            if os.path.isdir(model) and os.access(model, os.R_OK)
-            else []
-        )
+        inside = []
+        if os.path.isdir(model) and os.access(model, os.R_OK):
+            inside = sorted(os.listdir(model))[:_WEIGHT_FILES_TRIED]
         paths = [model, *(os.path.join(model, name) for name in inside if not name.startswith("."))]
         wanted += [(path, os.R_OK, "read") for path in paths if os.path.exists(path)]
     if release["image"]:

@@ -10,7 +10,7 @@ import urllib.error
 import urllib.request
 from typing import TYPE_CHECKING, Mapping
 
-from ..downloads.client import PROXY_VARIABLES
+from ..shared.addresses import PROXY_VARIABLES
 from ..shared.wire import Call, HostError
 from ..system import commands, disk
 from . import packages
@@ -69,11 +69,9 @@ def _create(call: Call, folder: str, python: str) -> None:
 
 def _index_options(install: Install) -> list[str]:
     extra = [*install.get("extra_index_urls", ()), *filter(_is_reachable, install.get("optional_index_urls", ()))]
-    return [
-        *([f"--index-url={install['index_url']}"] if "index_url" in install else []),
-        *(f"--extra-index-url={url}" for url in extra),
-        *(f"--find-links={place}" for place in install.get("find_links", ())),
-    ]
+    options = [f"--index-url={install['index_url']}"] if "index_url" in install else []
+    options += [f"--extra-index-url={url}" for url in extra]
+    return options + [f"--find-links={place}" for place in install.get("find_links", ())]
 
 
 def _is_reachable(url: str) -> bool:

@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, Sequence
 
 from ..containers import docker
 from ..shared.layout import UNKNOWN_FLAG
-from ..shared.wire import Call, HostError, Json
+from ..shared.wire import Call, HostError
 from ..system import accounts, commands, processes
 from . import container_trial
 
 if TYPE_CHECKING:
     from ..shared.records import StoredRelease
+    from ..shared.supplies import FlagQuestion
 
 # Importing vLLM from a cold disk takes minutes.
 _TIMEOUT = 300
@@ -42,7 +43,7 @@ os.execv(sys.argv[4], sys.argv[4:])
 """
 
 
-def check(call: Call, release: StoredRelease, asked: Json, workdir: str | None) -> str | None:
+def check(call: Call, release: StoredRelease, asked: FlagQuestion, workdir: str | None) -> str | None:
     """Raises `HostError` if the engine refuses a flag. Returns why not, if it cannot say."""
     call.progress("checking flags")
     status, text = _ask(call, release, asked["arguments"], workdir)
@@ -78,12 +79,12 @@ def _listed_flags(lines: list[str]) -> set[str]:
     """Descriptions do not count: they go on naming a flag after it is removed."""
     listed: set[str] = set()
     for line in lines:
-        is_entry = re.match(r"\s{0,8}-|\s*(\[-|usage:)", line, re.IGNORECASE)
-        listed.update(_LISTED.findall(re.split(r"\s{2,}(?=[^\s\[-])", line.strip())[0]) if is_entry else ())
+        if re.match(r"\s{0,8}-|\s*(\[-|usage:)", line, re.IGNORECASE):
+            listed.update(_LISTED.findall(re.split(r"\s{2,}(?=[^\s\[-])", line.strip())[0]))
     return listed
 
 
-def _ask(call: Call, release: StoredRelease, arguments: list[str], workdir: str | None) -> tuple[int | None, str]:
+def _ask(call: Call, release: StoredRelease, arguments: Sequence[str], workdir: str | None) -> tuple[int | None, str]:
     """The exit status and output. No status if it had to be stopped."""
     container, program = None, release["argv"][0]
     if release["image"]:

@@ -6,37 +6,41 @@ import contextlib
 import glob
 import os
 import shutil
-from typing import TYPE_CHECKING, Iterator, Sequence
+from typing import TYPE_CHECKING, Iterator, Sequence, cast
 
 from ..containers import docker
 from ..downloads.snapshots import Snapshot
 from ..downloads.weights import pinned_models
-from ..shared.wire import Call, Json
+from ..shared.wire import Call
 from ..state import ledger
 from ..state.store import Store
 from ..system import commands, disk
 
 if TYPE_CHECKING:
     from ..shared.records import StoredRelease
+    from ..shared.supplies import StagedModel, Unused
 
 
-def models_in_use(call: Call, store: Store) -> list[list[str | None]]:
+def models_in_use(call: Call, store: Store) -> list[tuple[str, str | None]]:
     """Each one's repository and commit. With no commit, the engine may have picked any."""
     return [
-        [reference.partition("@")[0], commit]
+        (reference.partition("@")[0], commit)
         for release in _kept_releases(store)
         for reference, commit in pinned_models(release).items()
     ]
 
 
-def collect(call: Call, store: Store, shared_use: Sequence[Sequence[str | None]] | None, dry_run: bool) -> list[Json]:
+def collect(
+    call: Call, store: Store, shared_use: Sequence[tuple[str, str | None]] | None, dry_run: bool
+) -> list[Unused]:
     """`shared_use` is the whole fleet's, as hosts may have one cache between them. With None, no model goes."""
     releases = _kept_releases(store)
-    return [
-        *(() if shared_use is None else _models(store, [*shared_use, *models_in_use(call, store)], dry_run)),
-        *_images(store, {release["image"] for release in releases}, dry_run),
-        *_folders(store, releases, dry_run),
-    ]
+    unused: list[Unused] = []
+    if shared_use is not None:
+        unused += _models(store, [*shared_use, *models_in_use(call, store)], dry_run)
+    unused += _images(store, {release["image"] for release in releases}, dry_run)
+    unused += _folders(store, releases, dry_run)
+    return unused
 
 
 def _kept_releases(store: Store) -> list[StoredRelease]:
@@ -47,9 +51,10 @@ def _kept_releases(store: Store) -> list[StoredRelease]:
     ]
 
 
-def _models(store: Store, uses: Sequence[Sequence[str | None]], dry_run: bool) -> Iterator[Json]:
+def _models(store: Store, uses: Sequence[tuple[str, str | None]], dry_run: bool) -> Iterator[Unused]:
     # Whatever the cache: one folder may go by several paths, on this host and on others.
-    used, entries = {tuple(use) for use in uses}, ledger.entries(store, "model")
+    used = {(repo, commit) for repo, commit in uses}
+    entries = cast("dict[str, StagedModel]", ledger.entries(store, "model"))
     unused = {
         path: model
         for path, model in entries.items()
@@ -57,7 +62,7 @@ def _models(store: Store, uses: Sequence[Sequence[str | None]], dry_run: bool) -
     }
     fetched = {blob for model in entries.values() for blob in model["fetched"]}
     for path, model in unused.items():
-        snapshot = Snapshot(f"{model['cache']}/hub", model["repo"], model["commit"])
+        snapshot = Snapshot(f"{model['cache']}/hub", model["repo"], model["commit"] or "")
         # One that was in the cache before infdeploy wanted it is somebody else's.
         going = {one["commit"] for one in unused.values() if one["fetched"] and one["repo"] == model["repo"]}
         if model["fetched"]:
@@ -66,17 +71,17 @@ def _models(store: Store, uses: Sequence[Sequence[str | None]], dry_run: bool) -
             files = {name for blob in ours for name in (blob.path, blob.partial) if os.path.exists(name)}
             yield {
                 "kind": "model",
-                "name": f"{model['repo']}@{model['commit'][:12]}",
+                "name": f"{model['repo']}@{snapshot.commit[:12]}",
                 "bytes": sum(map(os.path.getsize, files)),
             }
             if not dry_run:
                 _delete_snapshot(snapshot, files)
         if not dry_run:
-            _bequeath(model, {key: one for key, one in entries.items() if key not in unused})
+            _hand_on_blobs(model, {key: one for key, one in entries.items() if key not in unused})
             disk.delete(path)
 
 
-def _blobs_of_other_revisions(snapshot: Snapshot, going: set[str]) -> set[str]:
+def _blobs_of_other_revisions(snapshot: Snapshot, going: set[str | None]) -> set[str]:
     revisions = glob.glob(f"{glob.escape(snapshot.folder)}/snapshots/*")
     return {
         os.path.basename(os.path.realpath(os.path.join(folder, name)))
@@ -101,7 +106,7 @@ def _delete_snapshot(snapshot: Snapshot, blobs: set[str]) -> None:
                 os.rmdir(f"{snapshot.folder}/{folder}")
 
 
-def _bequeath(model: Json, staying: dict[str, Json]) -> None:
+def _hand_on_blobs(model: StagedModel, staying: dict[str, StagedModel]) -> None:
     """A blob that a later revision still uses becomes that one's to delete."""
     for path, heir in staying.items():
         shared = set(model["fetched"]) & {file["blob"] for file in heir["files"]}
@@ -110,7 +115,7 @@ def _bequeath(model: Json, staying: dict[str, Json]) -> None:
             disk.write_json(path, heir)
 
 
-def _images(store: Store, used: set[str | None], dry_run: bool) -> Iterator[Json]:
+def _images(store: Store, used: set[str | None], dry_run: bool) -> Iterator[Unused]:
     for path, entry in ledger.entries(store, "image").items():
         if entry["tag"] in used:
             continue
@@ -121,12 +126,13 @@ def _images(store: Store, used: set[str | None], dry_run: bool) -> Iterator[Json
         if found:
             yield {"kind": "image", "name": entry["tag"], "bytes": found["Size"]}
         if not dry_run:
-            if entry["pulled"] and not (docker.image(entry["pulled"]) or {"RepoTags": True})["RepoTags"]:
+            pulled = docker.image(entry["pulled"]) if entry["pulled"] else None
+            if pulled and not pulled["RepoTags"]:
                 commands.run(["docker", "rmi", entry["pulled"]], 600)
             disk.delete(path)
 
 
-def _folders(store: Store, releases: list[StoredRelease], dry_run: bool) -> Iterator[Json]:
+def _folders(store: Store, releases: list[StoredRelease], dry_run: bool) -> Iterator[Unused]:
     named = (path for one in releases for path in (one["environment"], one["home"], store.bundle(one["bundle"] or "")))
     routers = (router["environment"] for record in store.gateways() if (router := record["release"].get("router")))
     used = set(map(os.path.realpath, filter(None, (*named, *routers))))
@@ -142,5 +148,9 @@ def _folders(store: Store, releases: list[StoredRelease], dry_run: bool) -> Iter
                 continue
             files = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names] or [path]
             yield {"kind": kind, "name": path, "bytes": sum(os.lstat(file).st_size for file in files)}
-            if not dry_run:
-                (shutil.rmtree if os.path.isdir(path) else os.unlink)(path)
+            if dry_run:
+                continue
+            if os.path.isdir(path):
+                shutil.rmtree(path)
+            else:
+                os.unlink(path)

@@ -6,18 +6,21 @@ import base64
 import contextlib
 import json
 import os
-from typing import Mapping, Sequence
+from typing import TYPE_CHECKING, Mapping, Sequence, cast
 
-from ..downloads.client import UNREACHABLE, Blob
+from ..downloads.client import Blob
 from ..downloads.hub import Hub
 from ..downloads.model_files import describe_path, describe_repository
 from ..downloads.snapshots import Meter, Snapshot
 from ..downloads.weights import needed_files
-from ..shared.wire import Call, HostError, Json
+from ..shared.wire import UNREACHABLE, Call, HostError
 from ..state import ledger
 from ..state.store import Store
 from ..system import accounts, machine
 from ..system.threads import exclusively
+
+if TYPE_CHECKING:
+    from ..shared.supplies import HubFile, Model, ModelContents, ModelName, ModelsOnHost, StagedModel, WantedBlob
 
 
 def hub_for(env: Mapping[str, str]) -> Hub:
@@ -33,46 +36,49 @@ def hub_for(env: Mapping[str, str]) -> Hub:
     return Hub.from_environment(merged)
 
 
-def inspect(hub: Hub, model: Json) -> Json:
-    """The files to stage, and a description for sizing. Fails if the token does not open the repository."""
-    listing = hub.listing(model["repo"], model["commit"])
+def read_contents(hub: Hub, model: ModelName) -> ModelContents:
+    """Asks a hub for the files to stage, and describes the model. It fails if the token gives no access."""
+    listing = hub.listing(model["repo"], _commit(model))
     files = needed_files(listing["files"], model["load_format"])
     _check_access(hub, model, files)
     if not all(file["blob"] for file in files):
         raise HostError("gated-model", f"the hub hides the files of {model['repo']}", "add HF_TOKEN to `secrets`")
     description = None
-    with contextlib.suppress(HostError):
-        description = describe_repository(hub, model["repo"], listing) if model["is_sized"] else None
-    return {"files": files, "description": description}
+    if model["is_sized"]:
+        with contextlib.suppress(HostError):
+            description = describe_repository(hub, model["repo"], listing)
+    return {"files": files, "description": description, "refusal": None}
 
 
-def resolve_model(call: Call, store: Store, repo: str, revision: str, env: Json) -> str:
+def resolve_model(call: Call, store: Store, repo: str, revision: str, env: Mapping[str, str]) -> str:
+    """Returns the commit that a revision stands for now."""
     return hub_for(env).commit(repo, revision)
 
 
-def list_model(call: Call, store: Store, model: Json, env: Json) -> Json:
-    """One that is all here needs no hub. That the hub refuses it now is passed on as `refusal`."""
-    known, refusal = ledger.read(store, "model", _name(model)), None
+def list_model(call: Call, store: Store, model: ModelName, env: Mapping[str, str]) -> ModelContents:
+    """Returns a model's files and description. One that is here whole needs no hub, and may come with its refusal."""
+    known = _staged(store, model)
     if known is None:
-        return inspect(hub_for(env), model)
+        return read_contents(hub_for(env), model)
+    refusal = None
     try:
         _check_access(hub_for(env), model, known["files"])
     except HostError as error:
-        if error.code != UNREACHABLE and _snapshot(model).missing(known["files"]):
-            raise
-        refusal = None if error.code == UNREACHABLE else error.to_json()
+        if error.code != UNREACHABLE:
+            if _snapshot(model).missing(known["files"]):
+                raise
+            refusal = error.to_json()
     return {"files": known["files"], "description": known["description"], "refusal": refusal}
 
 
 def find_models(
-    call: Call, store: Store, cache: str, models: Sequence[Json], paths: Sequence[str], sized: str | None
-) -> Json:
-    """What is missing here. `models` without a commit are looked for in the cache under any."""
-    description, problem = None, None
-    try:
-        description = describe_path(sized) if sized and os.path.exists(sized) else None
-    except HostError as error:
-        problem = error.message
+    call: Call, store: Store, cache: str, models: Sequence[Model], paths: Sequence[str], sized: str | None
+) -> ModelsOnHost:
+    """Says what the host lacks of these models and paths, and describes the model at `sized` if it can."""
+    description = None
+    if sized and os.path.exists(sized):
+        with contextlib.suppress(HostError):
+            description = describe_path(sized)
     return {
         "disk": machine.disk_of(cache),
         "missing": {
@@ -85,19 +91,18 @@ def find_models(
         ],
         "absent_paths": [path for path in paths if not os.path.exists(path)],
         "description": description,
-        "description_problem": problem,
     }
 
 
-def fetch_model(call: Call, store: Store, model: Json, env: Json | None) -> Json:
+def fetch_model(call: Call, store: Store, model: Model, env: Mapping[str, str] | None) -> dict[str, WantedBlob]:
     """Returns what the operator's machine has to send, if the hub is out of reach or `env` is None."""
     snapshot = _snapshot(model)
     with exclusively(snapshot.folder):
         missing = snapshot.missing(model["files"])
-        earlier = (ledger.read(store, "model", _name(model)) or {}).get("fetched", [])
-        ledger.note(
-            store, "model", _name(model), {**model, "fetched": sorted({*earlier, *(f["blob"] for f in missing)})}
-        )
+        fetched = {file["blob"] for file in missing if file["blob"]}
+        if earlier := _staged(store, model):
+            fetched.update(earlier["fetched"])
+        ledger.note(store, "model", _name(model), {**model, "fetched": sorted(fetched)})
         blobs = [snapshot.blob(file) for file in missing]
         total, held = sum(blob.size for blob in blobs), sum(blob.bytes_held() for blob in blobs)
         meter = Meter(model["repo"], total, held, lambda text: call.progress("downloading", text), call.operator_gone)
@@ -107,13 +112,13 @@ def fetch_model(call: Call, store: Store, model: Json, env: Json | None) -> Json
         except HostError as error:
             if error.code != UNREACHABLE:
                 raise
-        wanted = {file["blob"]: snapshot.blob(file) for file in snapshot.missing(model["files"])}
+        wanted = [snapshot.blob(file) for file in snapshot.missing(model["files"])]
         if not wanted:
             snapshot.link(model["files"])
-    return {name: [blob.path, blob.bytes_held()] for name, blob in wanted.items()}
+    return {os.path.basename(blob.path): {"path": blob.path, "held": blob.bytes_held()} for blob in wanted}
 
 
-def receive(call: Call, store: Store, path: str, size: int, offset: int, data: str) -> Json:
+def receive(call: Call, store: Store, path: str, size: int, offset: int, data: str) -> None:
     """One piece of a blob from the operator's machine. The last one verifies it."""
     blob = Blob(path, size)
     with accounts.acting_as_owner_of(path), blob.appending() as stream:
@@ -123,18 +128,26 @@ def receive(call: Call, store: Store, path: str, size: int, offset: int, data: s
         stream.flush()
         if stream.tell() >= size:
             blob.finish()
-    return {}
 
 
-def _check_access(hub: Hub, model: Json, files: Sequence[Json]) -> None:
+def _check_access(hub: Hub, model: ModelName, files: Sequence[HubFile]) -> None:
     """A gated repository lists its files to anyone."""
     if files:
-        hub.read(model["repo"], model["commit"], max(files, key=lambda file: int(file["size"]))["path"], 1)
+        hub.read(model["repo"], _commit(model), max(files, key=lambda file: file["size"])["path"], 1)
 
 
-def _snapshot(model: Json) -> Snapshot:
-    return Snapshot(f"{model['cache']}/hub", model["repo"], model["commit"] or "")
+def _snapshot(model: ModelName) -> Snapshot:
+    return Snapshot(f"{model['cache']}/hub", model["repo"], _commit(model))
 
 
-def _name(model: Json) -> str:
-    return json.dumps([model[key] for key in ("cache", "repo", "commit", "load_format")])
+def _name(model: ModelName) -> str:
+    return json.dumps([model["cache"], model["repo"], model["commit"], model["load_format"]])
+
+
+def _commit(model: ModelName) -> str:
+    """Returns the commit. With none, a snapshot's path is the folder of all revisions."""
+    return model["commit"] or ""
+
+
+def _staged(store: Store, model: ModelName) -> StagedModel | None:
+    return cast("StagedModel | None", ledger.read(store, "model", _name(model)))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from ..shared.layout import SERVICE_ACCOUNT
 from ..shared.redaction import Redactor
-from ..shared.wire import Call, HostError, Json
+from ..shared.wire import Call, HostError
 from ..state.store import Store
 from ..system import commands, disk, processes
 from ..system.threads import exclusively
@@ -20,13 +20,13 @@ from . import access
 
 if TYPE_CHECKING:
     from ..shared.records import StoredRelease
+    from ..shared.supplies import FlagQuestion, RegistryLogin, Supervisor
 
 
-def prepare(call: Call, store: Store, release: StoredRelease) -> Json:
+def prepare(call: Call, store: Store, release: StoredRelease) -> None:
     """What is quick to do and quick to fail, ahead of any download."""
     _check_address(release["bind"])
     _prepare_folders(store, release)
-    return {}
 
 
 def stage(
@@ -34,12 +34,12 @@ def stage(
     store: Store,
     release: StoredRelease,
     secrets: dict[str, str],
-    registry_auth: Json | None,
+    registry_auth: RegistryLogin | None,
     bundle: str | None,
-    supervisor: Json | None,
-    flags: Json | None = None,
-) -> Json:
-    redact = Redactor([*secrets.values(), (registry_auth or {}).get("password", "")])
+    supervisor: Supervisor | None,
+    flags: FlagQuestion | None = None,
+) -> None:
+    redact = Redactor([*secrets.values(), registry_auth["password"] if registry_auth else ""])
     call = call.through(redact)
     try:
         prepare(call, store, release)
@@ -64,10 +64,12 @@ def stage(
         doubt = _check_flags(call, store, release, flags) if flags else None
     except HostError as error:
         raise HostError(error.code, redact(error.message), error.fix, [redact(line) for line in error.log]) from None
-    return {"flags_unchecked": doubt and redact(doubt)}
+    if doubt:
+        fix = "a flag that it refuses will show when it starts"
+        call.warn(HostError("flags-unchecked", f"the flags are unchecked, as {redact(doubt)}", fix))
 
 
-def ensure_supervisor(store: Store, supervisor: Json | None) -> None:
+def ensure_supervisor(store: Store, supervisor: Supervisor | None) -> None:
     with exclusively("supervisor"):
         if supervisor and store.supervisor_version() != supervisor["version"]:
             _unpack(supervisor["archive"], f"{store.supervisor}/lib")
@@ -126,7 +128,7 @@ def _unpack(encoded: str, folder: str) -> None:
     os.rename(partial, folder)
 
 
-def _stage_image(call: Call, image: str, release: StoredRelease, registry_auth: Json | None) -> None:
+def _stage_image(call: Call, image: str, release: StoredRelease, registry_auth: RegistryLogin | None) -> None:
     from ..containers import docker
 
     if release["runtime"] == "compose":
@@ -141,7 +143,7 @@ def _stage_image(call: Call, image: str, release: StoredRelease, registry_auth: 
         raise HostError("image-user", f'the image runs as "{user}", which could not write to its caches', fix)
 
 
-def _check_flags(call: Call, store: Store, release: StoredRelease, flags: Json) -> str | None:
+def _check_flags(call: Call, store: Store, release: StoredRelease, flags: FlagQuestion) -> str | None:
     from . import flag_check
 
     return flag_check.check(call, release, flags, store.bundle(release["bundle"]) if release["bundle"] else None)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ..probing.server import NotYet, Server
 from ..runtimes.by_hand import record_path
-from ..shared.layout import API_KEY
+from ..shared.layout import API_KEY, BY_HAND
 from ..shared.wire import Call, HostError, Json
 from ..state.secrets import Secrets
 from ..state.store import Store, new_state
@@ -21,7 +21,6 @@ from ..unmanaged.restarters import _program
 if TYPE_CHECKING:
     from ..shared.records import Run, StoredProbe, StoredRelease
 
-RUNTIME = "by_hand"
 _HEALTH_ROUTES = ("/health", "/v1/models", "/")
 
 
@@ -63,7 +62,7 @@ def disown(call: Call, store: Store, name: str) -> Json:
     """A server that was not replaced after all is its owner's again. One that is down keeps its record."""
     state = store.find_state(name) or {}
     release = store.release(name, state["current"]) if state and state["current"] and not state["pending"] else {}
-    if release.get("runtime") == RUNTIME and release["port"] in {one["port"] for one in find.servers(store)}:
+    if release.get("runtime") == BY_HAND and release["port"] in {one["port"] for one in find.servers(store)}:
         disk.delete(store.state_file(name))
         shutil.rmtree(store.replica(name))
     return {}

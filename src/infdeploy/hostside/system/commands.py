@@ -69,13 +69,6 @@ def run(
     raise HostError("timeout", f"{argv[0]} did not finish in {timeout:.0f}s", "look at the host's load", kept[-10:])
 
 
-def which(program: str, path: str | None = None) -> str | None:
-    """As `shutil.which`, whose module loads every compressor."""
-    folders = [""] if "/" in program else (os.environ.get("PATH", os.defpath) if path is None else path).split(":")
-    places = (os.path.join(folder, program) for folder in folders)
-    return next((place for place in places if os.path.isfile(place) and os.access(place, os.X_OK)), None)
-
-
 def must(argv: Sequence[str], timeout: float = 60) -> list[str]:
     status, output = run(argv, timeout)
     if status:

@@ -50,6 +50,11 @@ def write(path: str, file: File) -> None:
     _publish(_draft(path, file, ".infdeploy-"), path)
 
 
+def write_text(path: str, text: str) -> None:
+    """Replaces a file with this text, whole or not at all."""
+    write(path, File(text))
+
+
 class Drafts:
     """Files written ahead, so that putting them in place later needs no disk space."""
 
@@ -118,7 +123,7 @@ def delete(path: str) -> None:
         os.unlink(path)
 
 
-def write_json(path: str, value: Any, mode: int = 0o644) -> None:
+def write_json(path: str, value: object, mode: int = 0o644) -> None:
     write(path, File(json.dumps(value, indent=1, sort_keys=True) + "\n", mode))
 
 

@@ -1,22 +1,23 @@
-"""HTTP with a deadline, over TCP or a Unix socket, and never through a proxy.
-
-Importing `http.client` takes a host longer than all else that it does in a run with nothing to change.
-"""
+"""Makes HTTP requests with one deadline for the whole of each, over TCP or a Unix socket, and never through a proxy."""
 
 from __future__ import annotations
 
 import contextlib
+import http.client
+import io
 import json
 import re
 import socket
+import ssl
 import time
-from typing import Any, BinaryIO, Iterator, Mapping, NamedTuple
+from typing import TYPE_CHECKING, Any, Iterator, Mapping, NamedTuple, cast
 
-from ..shared.addresses import authority
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 # The kinds of TLS. This host's own gateway has a certificate for the name that clients use, and is not held to it.
 VERIFIED, OWN = "verified", "own"
-_LARGEST_REPLY, _LONGEST_LINE = 16 << 20, 1 << 16
+_LARGEST_REPLY, _LARGEST_PIECE = 16 << 20, 1 << 16
 
 
 class NotHttp(ConnectionError):
@@ -57,21 +58,21 @@ def streaming(
     headers: Mapping[str, str] | None = None,
     tls: str | None = None,
 ) -> Iterator[tuple[int, Iterator[bytes]]]:
-    """The status, and the body as it arrives."""
-    deadline, request = time.monotonic() + timeout, _request(server, path, body, headers or {})
-
-    def pieces(fields: Mapping[bytes, bytes]) -> Iterator[bytes]:
-        size = 0
-        for piece in _body(stream, fields):
-            size += len(piece)
-            if time.monotonic() > deadline or size > _LARGEST_REPLY:
-                raise socket.timeout("the answer does not end")
-            yield piece
-
-    with connect(server, timeout, tls) as connection, connection.makefile("rb") as stream:
-        connection.sendall(request)
-        status, fields = _head(stream, deadline)
-        yield status, iter(()) if status in (204, 304) else pieces(fields)
+    """Makes a request, and gives its status and its body as that arrives. It is a POST if it has a body."""
+    deadline = time.monotonic() + timeout
+    fields = {"Connection": "close", **(headers or {})}
+    name, port = ("localhost", 80) if isinstance(server, str) else server
+    # http.client's own refusal would quote the header, which may hold a key.
+    if re.search(r"[^!-~]", path + name) or re.search(r"[^\t -~]", "".join(fields.values())):
+        raise ConnectionError("the path or a header has a character that HTTP cannot carry")
+    with connect(server, timeout, tls) as connection:
+        client = http.client.HTTPConnection(name, port)
+        client.sock = connection
+        client.request("GET" if body is None else "POST", path, body, fields)
+        with http.client.HTTPResponse(cast("socket.socket", _Incoming(connection, deadline))) as response:
+            with _as_connection_errors():
+                response.begin()
+            yield response.status, _pieces(response)
 
 
 def lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
@@ -82,20 +83,6 @@ def lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
     yield unfinished
 
 
-def _request(server: tuple[str, int] | str, path: str, body: bytes | None, headers: Mapping[str, str]) -> bytes:
-    name, port = ("localhost", 80) if isinstance(server, str) else server
-    fields = {"Host": authority(name, port), "Connection": "close", **headers}
-    if body is not None:
-        fields["Content-Length"] = str(len(body))
-    if re.search(r"[^!-~]", path) or re.search(r"[^\t -~]", "".join(fields.values())):
-        raise ConnectionError("the path or a header has a character that HTTP cannot carry")
-    head = [
-        f"{'GET' if body is None else 'POST'} {path} HTTP/1.1",
-        *(f"{key}: {text}" for key, text in fields.items()),
-    ]
-    return "".join(f"{line}\r\n" for line in (*head, "")).encode() + (body or b"")
-
-
 def connect(server: tuple[str, int] | str, timeout: float, tls: str | None = None) -> socket.socket:
     with contextlib.ExitStack() as on_failure:
         if isinstance(server, str):
@@ -104,11 +91,9 @@ def connect(server: tuple[str, int] | str, timeout: float, tls: str | None = Non
             connection.connect(server)
         else:
             # As bytes, or the codec for international names would be imported.
-            address: Any = server[0].encode(), server[1]
+            address = cast("tuple[str, int]", (server[0].encode(), server[1]))
             connection = on_failure.enter_context(socket.create_connection(address, timeout))
         if tls:
-            import ssl
-
             context = ssl.create_default_context() if tls == VERIFIED else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             if tls == OWN:
                 context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -117,45 +102,50 @@ def connect(server: tuple[str, int] | str, timeout: float, tls: str | None = Non
     return connection
 
 
-def _head(stream: BinaryIO, deadline: float) -> tuple[int, dict[bytes, bytes]]:
-    status, fields = 0, {}
-    while status < 200:
-        first = stream.readline(_LONGEST_LINE)
-        if not first:
-            raise ConnectionError("the connection was closed without an answer")
-        if not first.startswith(b"HTTP/"):
-            raise NotHttp("not an HTTP answer")
-        status = _number(first[len("HTTP/1.1 ") :][:3], 10)
-        while line := stream.readline(_LONGEST_LINE).strip():
-            name, _, value = line.lower().partition(b":")
-            fields[name] = value.strip()
-            if time.monotonic() > deadline:
+class _Incoming(io.RawIOBase):
+    """Reads a socket until a deadline. A socket's own timeout starts again with every byte that arrives."""
+
+    def __init__(self, connection: socket.socket, deadline: float) -> None:
+        self._connection, self._deadline = connection, deadline
+
+    def makefile(self, mode: str) -> io.BufferedReader:
+        """Is all that `HTTPResponse` asks of a socket."""
+        return io.BufferedReader(self)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise socket.timeout("the answer does not end")
+        self._connection.settimeout(left)
+        return self._connection.recv_into(buffer)
+
+
+def _pieces(response: http.client.HTTPResponse) -> Iterator[bytes]:
+    size = 0
+    with _as_connection_errors():
+        while piece := response.read1(_LARGEST_PIECE):
+            size += len(piece)
+            if size > _LARGEST_REPLY:
                 raise socket.timeout("the answer does not end")
-    return status, fields
+            yield piece
+    # `read1` takes an early end for the end, whatever Content-Length said.
+    if response.length:
+        raise ConnectionError("the answer was cut short")
 
 
-def _body(stream: Any, fields: Mapping[bytes, bytes]) -> Iterator[bytes]:
-    if b"chunked" in fields.get(b"transfer-encoding", b""):
-        while size := _number(stream.readline(_LONGEST_LINE).partition(b";")[0], 16):
-            yield from _exactly(stream, size)
-            stream.readline(_LONGEST_LINE)
-    elif b"content-length" in fields:
-        yield from _exactly(stream, _number(fields[b"content-length"], 10))
-    else:
-        yield from iter(lambda: stream.read1(1 << 16), b"")
-
-
-def _number(text: bytes, base: int) -> int:
+@contextlib.contextmanager
+def _as_connection_errors() -> Iterator[None]:
+    """Turns http.client's errors into OSErrors that quote nothing of the answer."""
     try:
-        return int(text, base)
-    except ValueError:
+        yield
+    except http.client.RemoteDisconnected:
+        raise ConnectionError("the connection was closed without an answer") from None
+    except http.client.IncompleteRead:
+        raise ConnectionError("the answer was cut short") from None
+    except (http.client.HTTPException, ValueError) as error:
+        if isinstance(error, http.client.BadStatusLine) and not error.args[0].startswith("HTTP/"):
+            raise NotHttp("not an HTTP answer") from None
         raise ConnectionError("not a whole HTTP answer") from None
-
-
-def _exactly(stream: Any, size: int) -> Iterator[bytes]:
-    while size > 0:
-        piece = stream.read1(min(size, 1 << 16))
-        if not piece:
-            raise ConnectionError("the answer was cut short")
-        size -= len(piece)
-        yield piece

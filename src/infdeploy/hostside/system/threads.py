@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import threading
 import time
-from typing import Any, Callable, TypeVar
+from typing import TYPE_CHECKING, Callable, TypeVar
+
+if TYPE_CHECKING:
+    from typing_extensions import ParamSpec
+
+    Arguments = ParamSpec("Arguments")
 
 Value = TypeVar("Value")
 _locks: dict[str, threading.Lock] = {}
@@ -25,14 +30,16 @@ def comes_true(holds: Callable[[], bool], timeout: float) -> bool:
     return True
 
 
-def meanwhile(work: Callable[..., Value], *arguments: Any) -> Callable[[], Value]:
+def meanwhile(
+    work: Callable[Arguments, Value], *positional: Arguments.args, **named: Arguments.kwargs
+) -> Callable[[], Value]:
     """Starts work in a thread. What it returns waits for the result. `concurrent.futures` is slow to import."""
     results: list[Value] = []
     errors: list[BaseException] = []
 
     def run() -> None:
         try:
-            results.append(work(*arguments))
+            results.append(work(*positional, **named))
         except BaseException as error:
             errors.append(error)
 

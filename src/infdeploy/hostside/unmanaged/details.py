@@ -6,6 +6,7 @@ import contextlib
 import os
 import pwd
 import re
+import shutil
 from typing import TYPE_CHECKING, Sequence
 
 from ..containers import docker
@@ -74,7 +75,7 @@ def _describe(server: UnmanagedServer, gpus: Sequence[SeenGpu]) -> ReadableServe
     if container:
         return _in_container(described, container)
     program = argv[command.program]
-    found = os.path.join(workdir, program) if "/" in program else commands.which(program, path=env.get("PATH"))
+    found = os.path.join(workdir, program) if "/" in program else shutil.which(program, path=env.get("PATH"))
     return {**described, "program": os.path.normpath(found) if found else None}
 
 

@@ -6,10 +6,11 @@ import contextlib
 import os
 import re
 import shlex
+import shutil
 from typing import TYPE_CHECKING, Iterator
 
 from ..shared.server_commands import recognise
-from ..system import commands, processes
+from ..system import processes
 from . import find
 
 if TYPE_CHECKING:
@@ -34,7 +35,8 @@ def restarter_of(pid: int) -> str | None:
             path, text = _script(pid, argv)
             if repeats(text, scripts):
                 return f"a loop in {path or 'its shell'} (process {pid})"
-            scripts += [os.path.basename(path)] if path else []
+            if path:
+                scripts.append(os.path.basename(path))
         elif not find.is_wrapper(argv):
             break
     return None
@@ -72,11 +74,13 @@ def _commands(script: str) -> Iterator[list[str]]:
     with contextlib.suppress(ValueError):
         for word in lexer:
             if not word.strip(";&|\n"):
-                yield from filter(None, [words])
+                if words:
+                    yield words
                 words = []
             elif words or word not in ("do", "then", "else", "{"):
                 words.append(word)
-    yield from filter(None, [words])
+    if words:
+        yield words
 
 
 def _script(pid: int, argv: list[str]) -> tuple[str | None, str]:
@@ -122,4 +126,4 @@ def _program(pid: int) -> str:
     name = find.argv_of(pid)[0]
     if "/" in name:
         return os.path.join(os.readlink(f"/proc/{pid}/cwd"), name)
-    return commands.which(name, path=find.environment_of(pid).get("PATH")) or os.readlink(f"/proc/{pid}/exe")
+    return shutil.which(name, path=find.environment_of(pid).get("PATH")) or os.readlink(f"/proc/{pid}/exe")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import secrets
 import tomllib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from infdeploy.formats.ninfer_nodes import ordered_nodes
 from infdeploy.hostside import calls
@@ -14,6 +14,9 @@ from infdeploy.operations.session.parallel import by_item, in_parallel
 from infdeploy.operations.session.session import Session
 from infdeploy.planning.steps import Step
 from infdeploy.ssh.errors import HostFailure
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.supplies import Peer, WorkerNode
 
 
 def check_peers(session: Session, steps: Sequence[Step]) -> None:
@@ -26,20 +29,28 @@ def check_peers(session: Session, steps: Sequence[Step]) -> None:
 
 
 def _check(session: Session, ranks: Sequence[Step]) -> None:
-    def ask(step: Step, call: str, **arguments: Any) -> Any:
+    """Has each rank's host listen, and the others connect to it."""
+
+    @contextlib.contextmanager
+    def reporting(step: Step) -> Iterator[None]:
         try:
-            return session.call(step.host, step.name, getattr(calls, call), **arguments)
+            yield
         except HostFailure as failure:
             session.findings.extend([failure.at(f"{step.host}: {step.service}")])
-            return None
 
-    def listen(step: Step) -> list[dict[str, Any]]:
+    def listen(step: Step) -> list[Peer]:
         assert step.release and step.release.group
-        own = {"token": tokens[step], "address": step.release.group["address"]}
-        reply = ask(
-            step, "await_peers", **own, rendezvous=None if step.release.is_follower else step.release.group["port"]
-        )
-        return [{**own, "host": step.host, "port": port} for port in reply["ports"]] if reply else []
+        token, address = tokens[step], step.release.group["address"]
+        rendezvous = None if step.release.is_follower else step.release.group["port"]
+        ports = []
+        with reporting(step):
+            ports = session.call(step.host, step.name, calls.await_peers, token, address, rendezvous)
+        return [{"host": step.host, "address": address, "port": port, "token": token} for port in ports]
+
+    def reach_others(step: Step) -> None:
+        others = [peer for own in places.values() for peer in own if peer["host"] != step.host]
+        with reporting(step):
+            session.call(step.host, step.name, calls.reach_peers, peers=others)
 
     def stop_listening(step: Step) -> None:
         with contextlib.suppress(HostFailure):
@@ -47,11 +58,19 @@ def _check(session: Session, ranks: Sequence[Step]) -> None:
 
     tokens = {step: secrets.token_hex(8) for step in ranks}
     places = by_item(listen, ranks)
-    peers = [place for own in places.values() for place in own]
-    in_parallel(lambda step: ask(step, "reach_peers", peers=[one for one in peers if one["host"] != step.host]), ranks)
+    in_parallel(reach_others, ranks)
     in_parallel(stop_listening, (step for step in ranks if places[step]))
     for step in ranks:
         if step.spec and step.spec.template.node_gpus and step.release and step.release.config:
-            listed = ordered_nodes(tomllib.loads(step.release.config)["distributed"])
-            nodes = [{**node, "host": host} for node, host in zip(listed, step.release.nodes, strict=True)]
-            ask(step, "check_workers", account=step.release.account, nodes=nodes)
+            assert step.release.account
+            nodes = _worker_nodes(step.release.config, step.release.nodes)
+            with reporting(step):
+                session.call(step.host, step.name, calls.check_workers, account=step.release.account, nodes=nodes)
+
+
+def _worker_nodes(config: str, hosts: Sequence[str]) -> list[WorkerNode]:
+    listed = ordered_nodes(tomllib.loads(config)["distributed"])
+    return [
+        {"host": host, "ssh": node.get("ssh"), "worker": node["worker"], "artifact": node["artifact"]}
+        for node, host in zip(listed, hosts, strict=True)
+    ]

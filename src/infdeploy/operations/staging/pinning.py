@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Literal
 
 from infdeploy.engines.images import split_image
 from infdeploy.findings import Findings
-from infdeploy.hostside.downloads.client import UNREACHABLE
+from infdeploy.hostside.shared.wire import UNREACHABLE
 from infdeploy.operations.session.parallel import in_parallel
 from infdeploy.operations.session.session import Session
 from infdeploy.operations.staging.upstream import Upstream
@@ -16,7 +17,8 @@ from infdeploy.project.lock_file import NAME, Lock
 from infdeploy.project.model import Host, Service
 from infdeploy.ssh.errors import HostFailure
 
-_KINDS = ("images", "models")
+_Kind = Literal["images", "models"]
+_KINDS: tuple[_Kind, ...] = ("images", "models")
 
 
 def choose_pins(session: Session, upstream: Upstream, refresh: bool) -> Lock:
@@ -35,8 +37,8 @@ def choose_pins(session: Session, upstream: Upstream, refresh: bool) -> Lock:
         facts = session.facts[host.name]
         session.facts[host.name] = replace(facts, pins={**facts.pins, service.name: pins})
         for kind in _KINDS:
-            fleet_wide[kind].update(_shareable(getattr(pins, kind)))
-    return Lock(**fleet_wide)
+            fleet_wide[kind].update(_shareable(_of_kind(pins, kind)))
+    return Lock(fleet_wide["images"], fleet_wide["models"])
 
 
 def merged(lock: Lock | None, newer: Lock) -> Lock:
@@ -55,7 +57,11 @@ def _selected(session: Session) -> Iterator[tuple[Host, Service]]:
             yield from ((host, one) for one in host.services.values() if session.project.selects(host.name, one.name))
 
 
-def _shareable(pins: dict[str, str | None]) -> dict[str, str]:
+def _of_kind(pins: Pins | Lock, kind: _Kind) -> Mapping[str, str | None]:
+    return pins.images if kind == "images" else pins.models
+
+
+def _shareable(pins: Mapping[str, str | None]) -> dict[str, str]:
     return {reference: pin for reference, pin in pins.items() if pin and not pin.startswith(LOCAL)}
 
 
@@ -69,17 +75,20 @@ class _Chooser:
             for replica in facts.replicas
             if replica.release and replica.release.pins and replica.is_ours(project.hosts[name], project)
         ]
-        self._known: dict[str, dict[str, str]] = {kind: {} for kind in _KINDS}
-        for kind, known in self._known.items() if not refresh else ():
+        self._known: dict[_Kind, dict[str, str | None]] = {kind: {} for kind in _KINDS}
+        if refresh:
+            return
+        for kind, known in self._known.items():
             # If a run was cut short, the pin that it was moving to wins.
             for replica in sorted(running, key=lambda replica: replica.since):
-                known.update(_shareable(getattr(replica.pins, kind)))
-            known.update(getattr(project.lock, kind) if project.lock else {})
+                known.update(_shareable(_of_kind(replica.pins, kind)))
+            if project.lock:
+                known.update(_of_kind(project.lock, kind))
 
     def is_settled(self, host: Host, service: Service) -> bool:
         own = self._own(host, service)
         wanted = {"images": filter(None, [service.image]), "models": (one.reference for one in repositories(service))}
-        return all(one in self._known[kind] or one in getattr(own, kind) for kind in _KINDS for one in wanted[kind])
+        return all(one in self._known[kind] or one in _of_kind(own, kind) for kind in _KINDS for one in wanted[kind])
 
     def choose(self, host: Host, service: Service) -> Pins:
         own, named = self._own(host, service), repositories(service)
@@ -100,10 +109,10 @@ class _Chooser:
         ]
         return max(own, key=lambda one: one.since).pins if own else Pins()
 
-    def _kept(self, kind: str, reference: str, own: Pins) -> tuple[bool, str | None]:
+    def _kept(self, kind: _Kind, reference: str, own: Pins) -> tuple[bool, str | None]:
         """A pin that is this host's alone, or none at all, stays too: resolving it later would restart the replica."""
-        mine, lock = getattr(own, kind), self._session.project.lock
-        is_locked = lock is not None and reference in getattr(lock, kind)
+        mine, lock = _of_kind(own, kind), self._session.project.lock
+        is_locked = lock is not None and reference in _of_kind(lock, kind)
         if not self._refresh and not is_locked and reference in mine and not _shareable({reference: mine[reference]}):
             return True, mine[reference]
         return reference in self._known[kind], self._known[kind].get(reference)
@@ -117,7 +126,7 @@ class _Chooser:
         if local and not local["is_pulled"]:
             return f"{LOCAL}{local['id']}"
         try:
-            return str(self._upstream.image(host.name, service)["digest"])
+            return self._upstream.image(host.name, service)["digest"]
         except HostFailure as failure:
             if local:
                 return f"{LOCAL}{local['id']}"

@@ -9,7 +9,7 @@ from infdeploy.hostside.shared.redaction import fingerprint
 from infdeploy.operations.rollout.gateways import gateway_fingerprints
 from infdeploy.operations.session.session import Session
 from infdeploy.operations.staging.pinning import choose_pins, warn_of_gaps
-from infdeploy.operations.staging.preflight import Supplies, survey
+from infdeploy.operations.staging.preflight import Supplies, list_supplies
 from infdeploy.operations.staging.upstream import Upstream
 from infdeploy.planning.batches import warn_of_downtime
 from infdeploy.planning.checks.renames import warn_of_renames
@@ -43,7 +43,7 @@ class _Planned(NamedTuple):
 def _plan(session: Session, roles: RoleFiles, secrets: Mapping[SecretSource, str], refresh: bool) -> _Planned:
     upstream = Upstream(session, secrets)
     steps, pins = plan_steps(session, roles, secrets, upstream, refresh)
-    supplies = survey(session, upstream, steps)
+    supplies = list_supplies(session, upstream, steps)
     descriptions = {(one.step.host, one.step.service): one.description for one in supplies}
     return _Planned(with_tasks(steps, descriptions, session.findings), pins, upstream, supplies)
 

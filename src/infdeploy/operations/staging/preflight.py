@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from infdeploy.hostside import calls
-from infdeploy.hostside.downloads.client import UNREACHABLE
+from infdeploy.hostside.shared.wire import UNREACHABLE
 from infdeploy.operations.session.parallel import in_parallel
 from infdeploy.operations.session.session import Session
 from infdeploy.operations.staging.peer_checks import check_peers
@@ -21,6 +21,11 @@ from infdeploy.sizing import SIZED_ENGINES
 from infdeploy.sizing.cards import Card
 from infdeploy.ssh.errors import HostFailure
 
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.facts import SeenDisk
+    from infdeploy.hostside.shared.supplies import ImageBuild, Layer, Model, ModelDescription
+
+
 # A layer is on the disk twice for a while: as it came, and unpacked.
 _ROOM_FOR_A_LAYER = 2
 
@@ -32,36 +37,36 @@ class Supplies:
     step: Step
     service: Service
     release: Release
-    models: list[dict[str, Any]] = field(default_factory=list)
-    # The registry's description of an image that the host lacks, and those of its layers that it lacks.
-    image: dict[str, Any] | None = None
-    layers: list[dict[str, Any]] = field(default_factory=list)
+    models: list[Model] = field(default_factory=list)
+    # The parts of an image that the host does not have, and those of its layers that it lacks.
+    image: ImageBuild | None = None
+    layers: Sequence[Layer] = field(default_factory=list)
     # For each disk, and each thing to be put on it, its bytes.
-    disk_needs: list[tuple[dict[str, Any], dict[str, int]]] = field(default_factory=list)
-    # Of the model itself, as `hostside.model_files` gives it.
-    description: dict[str, Any] | None = None
+    disk_needs: list[tuple[SeenDisk, Mapping[str, int]]] = field(default_factory=list)
+    # Of the service's model itself, and not of a draft model or an adapter.
+    description: ModelDescription | None = None
 
     @property
     def pins(self) -> Pins:
         return Pins.from_json(self.release.pins)
 
 
-def survey(session: Session, upstream: Upstream, steps: Sequence[Step]) -> list[Supplies]:
+def list_supplies(session: Session, upstream: Upstream, steps: Sequence[Step]) -> list[Supplies]:
     # A service's replicas on one host all need the same things.
     changing = {
         (step.host, step.service): Supplies(step, step.spec, step.release)
         for step in steps
         if step.action in ("create", "update") and step.spec and step.release and not step.release.is_claim
     }
-    in_parallel(lambda supplies: _survey(session, upstream, supplies), changing.values(), session.fleet.forks)
+    in_parallel(lambda supplies: _check_supplies(session, upstream, supplies), changing.values(), session.fleet.forks)
     _check_disks(session, changing.values())
     check_peers(session, steps)
     return list(changing.values())
 
 
-def _survey(session: Session, upstream: Upstream, supplies: Supplies) -> None:
+def _check_supplies(session: Session, upstream: Upstream, supplies: Supplies) -> None:
     step, service = supplies.step, supplies.service
-    for check in (_survey_image, _survey_models):
+    for check in (_check_image, _check_models):
         try:
             check(session, upstream, supplies)
         except HostFailure as failure:
@@ -70,7 +75,7 @@ def _survey(session: Session, upstream: Upstream, supplies: Supplies) -> None:
             session.findings.extend([finding if is_sure else replace(finding, severity="warning")])
 
 
-def _survey_image(session: Session, upstream: Upstream, supplies: Supplies) -> None:
+def _check_image(session: Session, upstream: Upstream, supplies: Supplies) -> None:
     host, service = supplies.step.host, supplies.service
     facts, pin = session.facts[host], supplies.pins.images.get(service.image or "")
     if not service.image or facts.docker.problem:
@@ -80,40 +85,42 @@ def _survey_image(session: Session, upstream: Upstream, supplies: Supplies) -> N
     if pin and pin.startswith(LOCAL):
         names.append(pin.removeprefix(LOCAL))
     seen = session.call(host, service.name, calls.find_image, names=names)
-    if not seen["present"] and pin and not pin.startswith(LOCAL):
+    traits = seen["present"]
+    if not traits and pin and not pin.startswith(LOCAL):
         try:
-            supplies.image = upstream.image(host, service, pin)
+            described = upstream.image(host, service, pin)
+            traits, supplies.image = described, described["build"]
         except HostFailure as failure:
             # Docker may have ways to the registry that we have not, such as a mirror.
             if failure.code != UNREACHABLE:
                 raise
-    if described := seen["present"] or supplies.image:
-        check_image(host, facts, service, supplies.release.gpus, described, session.findings)
-    layers = (supplies.image or {}).get("layers", [])
+    if traits:
+        check_image(host, facts, service, supplies.release.gpus, traits, session.findings)
+    layers = supplies.image["layers"] if supplies.image else []
     supplies.layers = layers[max((_common_start(layers, chain) for chain in seen["layer_chains"]), default=0) :]
     supplies.disk_needs.append(
         (seen["disk"], {one["digest"]: _ROOM_FOR_A_LAYER * one["size"] for one in supplies.layers})
     )
 
 
-def _common_start(layers: Sequence[dict[str, Any]], chain: Sequence[str]) -> int:
+def _common_start(layers: Sequence[Layer], chain: Sequence[str]) -> int:
     shared = [layer["diff"] == diff for layer, diff in zip(layers, chain, strict=False)]
     return [*shared, False].index(False)
 
 
-def _survey_models(session: Session, upstream: Upstream, supplies: Supplies) -> None:
+def _check_models(session: Session, upstream: Upstream, supplies: Supplies) -> None:
     step, service, release = supplies.step, supplies.service, supplies.release
     facts, named = session.facts[step.host], repositories(service)
-    supplies.models = [
-        upstream.model(step.host, service, one, supplies.pins.models.get(one.reference)) for one in named
-    ]
-    for refusal in filter(None, [model.pop("refusal", None) for model in supplies.models]):
+    listed = [upstream.model(step.host, service, one, supplies.pins.models.get(one.reference)) for one in named]
+    supplies.models = [model for model, _ in listed]
+    for refusal in (refusal for _, refusal in listed if refusal):
         # The weights are here. A bad token is still no reason to stop a server that works, nor to leave one down.
         is_fatal = refusal["code"] == "gated-model" and step.was_serving and upstream.knows_secrets_of(service)
         finding = HostFailure(**refusal).at(service.name)
         session.findings.extend([finding if is_fatal else replace(finding, severity="warning")])
     paths = [*filter(None, [release.model_path]), *release.host_volumes]
-    paths += map(facts.expand, service.template.requirements.paths if not service.volumes else ())
+    if not service.volumes:
+        paths += map(facts.expand, service.template.requirements.paths)
     is_sized = bool(release.gpus) and service.engine.name in SIZED_ENGINES
     if not named and not paths and not is_sized:
         return
@@ -130,14 +137,15 @@ def _survey_models(session: Session, upstream: Upstream, supplies: Supplies) -> 
     # A first start may as well try for itself. A server that works is not stopped on that chance.
     proven = {reference.partition("@")[0] for reference in step.deployed.pins.models} if step.deployed else set()
     needs_the_hub = step.was_serving and service.engine.command and not service.other_hub_setting
-    for repo in set(seen["uncached"]) - proven if needs_the_hub else ():
-        message = f"{step.host} does not have {repo}, and no hub can be reached for it"
-        session.findings.error("model-unavailable", message, "restore the route, or set HF_ENDPOINT in `env`")
+    if needs_the_hub:
+        for repo in set(seen["uncached"]) - proven:
+            message = f"{step.host} does not have {repo}, and no hub can be reached for it"
+            session.findings.error("model-unavailable", message, "restore the route, or set HF_ENDPOINT in `env`")
     if is_sized and not seen["absent_paths"]:
         _check_fit(session, supplies, supplies.description)
 
 
-def _check_fit(session: Session, supplies: Supplies, description: dict[str, Any] | None) -> None:
+def _check_fit(session: Session, supplies: Supplies, description: ModelDescription | None) -> None:
     from infdeploy.sizing.verdict import check_fit
 
     service, facts = supplies.service, session.facts[supplies.step.host]
@@ -161,7 +169,7 @@ def _check_fit(session: Session, supplies: Supplies, description: dict[str, Any]
 
 
 def _check_disks(session: Session, all_supplies: Iterable[Supplies]) -> None:
-    disks: dict[tuple[str, int], tuple[dict[str, Any], dict[str, int]]] = {}
+    disks: dict[tuple[str, int], tuple[SeenDisk, dict[str, int]]] = {}
     for supplies in all_supplies:
         for disk, needs in supplies.disk_needs:
             disks.setdefault((supplies.step.host, disk["device"]), (disk, {}))[1].update(needs)

@@ -6,7 +6,7 @@ import functools
 import importlib.util
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from infdeploy.formats.placeholders import fill_address, fill_folders
 from infdeploy.hostside import calls
@@ -14,13 +14,16 @@ from infdeploy.operations.reports.results import Event
 from infdeploy.operations.session.parallel import in_parallel
 from infdeploy.operations.session.session import Session
 from infdeploy.operations.staging.preflight import Supplies
-from infdeploy.operations.staging.transfer import Supplier
 from infdeploy.operations.staging.upstream import Upstream
 from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.steps import Step
 from infdeploy.project.bundles import Bundle
 from infdeploy.project.secrets import SecretSource
 from infdeploy.ssh.errors import HostFailure
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.supplies import FlagQuestion, Supervisor
+
 
 _SUPERVISOR_MAIN = b"from supervisor.supervisord import main\n\nmain()\n"
 
@@ -32,6 +35,9 @@ def stage(
 
 
 def _stage(session: Session, upstream: Upstream, supplies: Supplies, secrets: Mapping[SecretSource, str]) -> bool:
+    # A run with nothing to change is spared this import.
+    from infdeploy.operations.staging.transfer import Supplier
+
     step, spec, release = supplies.step, supplies.service, supplies.release.to_json()
     facts = session.facts[step.host]
     session.on_event(Event(step.host, step.service, "staging"))
@@ -39,7 +45,7 @@ def _stage(session: Session, upstream: Upstream, supplies: Supplies, secrets: Ma
         if release["pins"]:
             session.call(step.host, step.service, calls.prepare, release=release)
             Supplier(session, upstream, supplies).supply()
-        staged = session.call(
+        session.call(
             step.host,
             step.service,
             calls.stage,
@@ -54,14 +60,12 @@ def _stage(session: Session, upstream: Upstream, supplies: Supplies, secrets: Ma
         session.findings.extend([failure.at(f"{step.host}: {step.service}")])
         session.on_event(Event(step.host, step.service, "failed", failure.message, "bad"))
         return False
-    if staged["flags_unchecked"]:
-        message = f"{step.host}: {step.service}: the flags are unchecked, as {staged['flags_unchecked']}"
-        session.findings.warn("flags-unchecked", message, "a flag that it refuses will show when it starts")
+
     session.on_event(Event(step.host, step.service, "staged", outcome="good"))
     return True
 
 
-def _flags_to_check(step: Step) -> dict[str, Any] | None:
+def _flags_to_check(step: Step) -> FlagQuestion | None:
     assert step.spec and step.release
     check, new, old = step.spec.command.flag_check, step.release, step.old_release
     # An engine that is serving with this very command has given its answer.
@@ -75,13 +79,13 @@ def _flags_to_check(step: Step) -> dict[str, Any] | None:
     return {"arguments": arguments, "flags": check.flags, "has_volumes": bool(step.spec.volumes)}
 
 
-def supervisor_for(runtime: str, facts: HostFacts) -> dict[str, Any] | None:
+def supervisor_for(runtime: str, facts: HostFacts) -> Supervisor | None:
     """None if the host needs none, or has ours."""
     return _supervisor() if runtime == "supervisor" and _supervisor()["version"] != facts.supervisor_version else None
 
 
 @functools.cache
-def _supervisor() -> dict[str, Any]:
+def _supervisor() -> Supervisor:
     """supervisord is plain Python, so our own copy travels to hosts and they need no package index for it."""
     spec = importlib.util.find_spec("supervisor")
     assert spec and spec.origin

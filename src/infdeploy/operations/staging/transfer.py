@@ -6,23 +6,26 @@ import base64
 import functools
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from infdeploy.engines.images import split_image
 from infdeploy.hostside import calls
-from infdeploy.hostside.downloads.client import Blob
-from infdeploy.hostside.downloads.snapshots import Meter, Snapshot
+from infdeploy.hostside.clients import Blob, Meter, Snapshot, exclusively
 from infdeploy.hostside.shared.wire import HostError
-from infdeploy.hostside.system.threads import exclusively
 from infdeploy.operations.reports.results import Event
 from infdeploy.operations.session.parallel import in_parallel
 from infdeploy.operations.session.session import Session
 from infdeploy.operations.staging.preflight import Supplies
 from infdeploy.operations.staging.upstream import Upstream
 from infdeploy.planning.pins import LOCAL
+from infdeploy.ssh.channel import Arguments, HostFunction, Reply
 from infdeploy.ssh.errors import HostFailure
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.supplies import ImageBuild, Model, WantedBlob
+
 
 _PIECE = 3 << 20
 # Each sender holds a piece in memory, and they all share one uplink.
@@ -46,51 +49,48 @@ class Supplier:
             ) from None
 
     def _image(self) -> None:
-        reference, described, tag = self._service.image or "", self._supplies.image, self._supplies.release.image
+        reference, build, tag = self._service.image or "", self._supplies.image, self._supplies.release.image
         pin, parts = self._supplies.pins.images.get(reference), split_image(reference)
-        if not pin or not parts:
+        if not pin or not parts or not tag:
             return
         source = pin.removeprefix(LOCAL) if pin.startswith(LOCAL) else f"{parts[0]}@{pin}"
         auth = self._upstream.registry_login(self._service)
+        image_id = build["config"]["digest"] if build else None
         try:
-            self._call("pull_image", source=source, image_id=described and described["id"], tag=tag, auth=auth)
+            self._call(calls.pull_image, source=source, image_id=image_id, tag=tag, auth=auth)
         except HostFailure as failure:
-            if failure.code != "pull-failed" or described is None:
+            if failure.code != "pull-failed" or build is None:
                 raise
-            self._send_image_instead(described, failure)
+            self._send_image_instead(tag, build, failure)
 
-    def _send_image_instead(self, described: Mapping[str, Any], pull: HostFailure) -> None:
-        """Docker's words stay in sight, since the pull may be what needs mending."""
+    def _send_image_instead(self, tag: str, build: ImageBuild, pull: HostFailure) -> None:
+        """Sends an image that the host could not pull. Docker's words stay in sight: the pull may need mending."""
         self._reporter("cannot pull")(pull.log[-1] if pull.log else pull.message)
         try:
-            self._send_image(described)
+            self._send_image(tag, build)
         except (HostError, HostFailure) as failure:
             message = f"{pull.message}, nor send it from this machine: {failure.message}"
             raise HostFailure(failure.code, message, failure.fix, [*pull.log, *failure.log]) from None
 
-    def _send_image(self, described: Mapping[str, Any]) -> None:
-        config, layers = {"digest": described["id"], "size": described["config_size"]}, self._supplies.layers
+    def _send_image(self, tag: str, build: ImageBuild) -> None:
+        parts = [build["config"], *self._supplies.layers]
         with exclusively(f"{self._host} images"):
-            wanted = self._call("missing_layers", parts=[config, *layers])
+            wanted = self._call(calls.missing_layers, parts=parts)
             folder = _cache_folder() / "infdeploy/layers"
-            blobs = {
-                one["digest"]: Blob(str(folder / one["digest"].partition(":")[2]), one["size"])
-                for one in (config, *layers)
-            }
+            blobs = {one["digest"]: Blob(str(folder / one["digest"].partition(":")[2]), one["size"]) for one in parts}
             registry = self._upstream.own_registry(self._host, self._service)
             meter = self._meter("fetching here", str(self._service.image), [blobs[digest] for digest in wanted])
             for digest in wanted:
                 with exclusively(blobs[digest].path):
                     registry.download(digest, blobs[digest], meter)
-            self._send(str(self._service.image), [(blobs[digest], *place) for digest, place in wanted.items()])
-            self._call(
-                "load_image", tag=self._supplies.release.image, config=config, layers=described["layers"], sent=layers
-            )
+            self._send(str(self._service.image), [(blobs[digest], place) for digest, place in wanted.items()])
+            self._call(calls.load_image, tag=tag, build=build, sent=self._supplies.layers)
 
-    def _model(self, model: dict[str, Any]) -> None:
+    def _model(self, model: Model) -> None:
+        assert model["commit"]
         env = None if self._supplies.pins.offline else self._upstream.hub_env(self._service, self._host)
         with exclusively(f"{self._host} {model['repo']}"):
-            wanted = self._call("fetch_model", model=model, env=env)
+            wanted = self._call(calls.fetch_model, model=model, env=env)
             if not wanted:
                 return
             own = Snapshot(str(_own_hub_folder()), model["repo"], model["commit"])
@@ -101,23 +101,22 @@ class Supplier:
                 if missing:
                     own.download(self._upstream.own_hub(self._service), missing, meter)
                 own.link(list(files.values()))
-            self._send(model["repo"], [(own.blob(files[name]), *place) for name, place in wanted.items()])
-            self._call("fetch_model", model=model, env=None)
+            self._send(model["repo"], [(own.blob(files[name]), place) for name, place in wanted.items()])
+            self._call(calls.fetch_model, model=model, env=None)
 
-    def _send(self, what: str, blobs: Sequence[tuple[Any, ...]]) -> None:
-        """Each blob with its path on the host, and how many of its bytes are there already."""
-        total, held = sum(blob.size for blob, _, _ in blobs), sum(offset for _, _, offset in blobs)
+    def _send(self, what: str, blobs: Sequence[tuple[Blob, WantedBlob]]) -> None:
+        """Sends the rest of each of this machine's blobs to its place on the host."""
+        total, held = sum(blob.size for blob, _ in blobs), sum(place["held"] for _, place in blobs)
         meter = Meter(what, total, held, self._reporter("sending"), self._session.closed)
         with _sending:
-            for blob, path, start in blobs:
+            for blob, place in blobs:
                 with open(blob.path, "rb") as stream:
-                    stream.seek(start)
+                    stream.seek(place["held"])
                     # Even with nothing left to send, one call has the host verify it.
-                    for offset in range(start, max(blob.size, start + 1), _PIECE):
+                    for offset in range(place["held"], max(blob.size, place["held"] + 1), _PIECE):
                         piece = stream.read(_PIECE)
-                        self._call(
-                            "receive", path=path, size=blob.size, offset=offset, data=base64.b64encode(piece).decode()
-                        )
+                        data = base64.b64encode(piece).decode()
+                        self._call(calls.receive, path=place["path"], size=blob.size, offset=offset, data=data)
                         meter(len(piece))
 
     def _meter(self, phase: str, what: str, blobs: Sequence[Blob]) -> Meter:
@@ -127,8 +126,10 @@ class Supplier:
     def _reporter(self, phase: str) -> Callable[[str], None]:
         return lambda text: self._session.on_event(Event(self._host, self._service.name, phase, text))
 
-    def _call(self, name: str, /, **arguments: Any) -> Any:
-        return self._session.call(self._host, self._service.name, getattr(calls, name), **arguments)
+    def _call(
+        self, function: HostFunction[Arguments, Reply], /, *positional: Arguments.args, **arguments: Arguments.kwargs
+    ) -> Reply:
+        return self._session.call(self._host, self._service.name, function, *positional, **arguments)
 
 
 def _cache_folder() -> Path:

@@ -8,12 +8,12 @@ from __future__ import annotations
 import ipaddress
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from infdeploy.findings import Findings
 from infdeploy.hostside import calls
 from infdeploy.hostside.shared.addresses import addresses_clash
-from infdeploy.hostside.switching.adoption import RUNTIME
+from infdeploy.hostside.shared.layout import BY_HAND
 from infdeploy.importing.readers.live import as_launch
 from infdeploy.importing.services.surroundings import visible
 from infdeploy.operations.session.parallel import by_item, in_parallel
@@ -64,24 +64,35 @@ class Adoption:
         session, adoptees = self._session, self._adoptees.values()
 
         def enrol(one: _Adoptee) -> bool:
-            key = secrets[one.service.api_key] if one.service.api_key else None
-            given = {"release": one.release.to_json(), "probe": one.service.probe.to_json(), "run": session.run}
-            return self._call(one, "enrol", pid=one.pid, api_key=key, source=session.project.source, **given)
+            try:
+                reply = session.call(
+                    one.host,
+                    one.release.name,
+                    calls.enrol,
+                    pid=one.pid,
+                    release=one.release.to_json(),
+                    probe=one.service.probe.to_json(),
+                    api_key=secrets[one.service.api_key] if one.service.api_key else None,
+                    source=session.project.source,
+                    run=session.run,
+                )
+            except HostFailure as failure:
+                session.findings.extend([failure.at(f"{one.host}: {one.title}")])
+                return False
+            for warning in reply["warnings"]:
+                session.findings.warn(warning["code"], f"{one.host}: {warning['message']}", warning["fix"])
+            return True
+
+        def disown(one: _Adoptee) -> None:
+            try:
+                session.call(one.host, one.release.name, calls.disown, name=one.release.name)
+            except HostFailure as failure:
+                session.findings.extend([failure.at(f"{one.host}: {one.title}")])
 
         # After an interruption they stay entered, as a switch may be under way, and the next `up` goes on.
         if all(in_parallel(enrol, adoptees, session.fleet.forks)):
             roll_out()
-        in_parallel(lambda one: self._call(one, "disown", name=one.release.name), adoptees, session.fleet.forks)
-
-    def _call(self, one: _Adoptee, call: str, /, **arguments: Any) -> bool:
-        try:
-            reply = self._session.call(one.host, one.release.name, getattr(calls, call), **arguments)
-        except HostFailure as failure:
-            self._session.findings.extend([failure.at(f"{one.host}: {one.title}")])
-            return False
-        for warning in reply.get("warnings", ()):
-            self._session.findings.warn(warning["code"], f"{one.host}: {warning['message']}", warning["fix"])
-        return True
+        in_parallel(disown, adoptees, session.fleet.forks)
 
     def _match(self) -> None:
         session, project = self._session, self._session.project
@@ -144,7 +155,7 @@ def _gpus(host: str, seen: ReadableServer, service: Service) -> list[int]:
 def _release(seat: Seat, namespace: str | None, bind: str, gpus: list[int]) -> Release:
     """It has no command and no environment. Those may hold secrets, and stay in a private file on the host."""
     return Release(
-        *(seat.name, seat.service.name, namespace, seat.slot, RUNTIME, seat.port, bind, gpus),
+        *(seat.name, seat.service.name, namespace, seat.slot, BY_HAND, seat.port, bind, gpus),
         argv=["(started by hand)"],
         env={},
         image=None,

@@ -36,4 +36,5 @@ class Network:
             return {}
         # NCCL takes a name as a prefix, unless the list begins with "=".
         is_prefix = any(other.startswith(tuple(names)) for other in set(self.interfaces.values()) - set(names))
-        return {"NCCL_SOCKET_IFNAME": "=" * is_prefix + ",".join(names), "GLOO_SOCKET_IFNAME": names[0]}
+        listed = ",".join(names)
+        return {"NCCL_SOCKET_IFNAME": f"={listed}" if is_prefix else listed, "GLOO_SOCKET_IFNAME": names[0]}

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from infdeploy.hostside.gateway import haproxy
-from infdeploy.hostside.shared.layout import Layout
+from infdeploy.hostside.shared.layout import HAPROXY_ARGUMENTS, Layout
 from infdeploy.planning.facts.gateway import GatewayRelease
 from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.release import digest, qualified
@@ -54,7 +53,7 @@ def render_gateway(
         **vars(release),
         "address": f"{'ipv6' if ':' in gateway.bind else 'ipv4'}@{gateway.bind}:{gateway.port}",
         "timeout_ms": max(round(gateway.timeout * 1000), 1),
-        "argv": [release.program, *haproxy.ARGUMENTS],
+        "argv": [release.program, *HAPROXY_ARGUMENTS],
         "folder": layout.gateway_folder(name),
         "docker": find_program("docker", facts) or "docker",
         "privileged": facts.privileged,
