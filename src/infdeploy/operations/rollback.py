@@ -13,6 +13,7 @@ from infdeploy.operations.session.opening import observe, open_session
 from infdeploy.operations.session.records import _read, _Records
 from infdeploy.operations.session.session import Session
 from infdeploy.planning import changes
+from infdeploy.planning.checks.ports import PortLedger
 from infdeploy.planning.release import Release
 from infdeploy.planning.rollback import UNDO, release_after, undo_targets
 from infdeploy.planning.steps import Step
@@ -71,9 +72,10 @@ def _step(session: Session, step: Step, target: str | None, records: _Records) -
     if release.id == old.id and step.was_serving and not step.deployed.unfinished:
         return step
     facts = session.facts[step.host]
+    port_holders = PortLedger(facts).holders(step.name, release.port)
     for other in facts.replicas:
         held = other.release if other.name != step.name else None
-        if held and (held.port == release.port or set(held.gpus) & (set(release.gpus) - set(old.gpus))):
+        if held and (other.name in port_holders or set(held.gpus) & (set(release.gpus) - set(old.gpus))):
             message = f"{place} had a port or GPUs that {other.name} has now"
             findings.error("no-room", message, "put the files back as they were, and run `infdeploy up`")
     _check_exposure(session, step, old, release)

@@ -27,7 +27,7 @@ def serving_replicas(project: Project, facts: Mapping[str, HostFacts], service: 
     serving = set()
     for name, host in project.hosts.items():
         if name in facts:
-            own = (one for one in facts[name].replicas if (one.service, one.namespace) == (service, host.namespace))
+            own = facts[name].replicas_of(service, host)
             serving |= {(name, one.name) for one in own if one.answering and not one.unfinished}
         elif service in host.services and name not in project.selected_hosts:
             serving |= set() if host.absent or host.in_maintenance else {(name, "")}

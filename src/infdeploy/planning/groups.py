@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from infdeploy.findings import Findings
 from infdeploy.planning.facts.host import HostFacts
-from infdeploy.planning.placement.internal_ports import PORTS_PER_GROUP
 from infdeploy.project.model import Project
 
 if TYPE_CHECKING:
@@ -108,26 +107,16 @@ def with_partners(project: Project, facts: Mapping[str, HostFacts], steps: Seque
 def check_ranks(steps: Sequence[Step], facts: Mapping[str, HostFacts], findings: Findings) -> None:
     """What a plan's ranks need of their hosts, and of the other steps."""
     replaced = {(one.host, one.name) for crew in crews(steps) for one in crew if _is_mixed(crew)}
-    by_host: dict[str, list[Step]] = {}
-    for step in steps:
-        by_host.setdefault(step.host, []).append(step)
     for step in steps:
         for name in (name for name in step.displaces if (step.host, name) in replaced):
             message = f"{step.host}: {step.name} needs what {name} holds, whose other ranks are being rearranged"
             findings.error("port-overlap", message, "change `nodes` in a run of its own first")
         if not (step.spec and step.release and step.release.group):
             continue
-        origin, port = step.spec.origin_of("nodes"), step.release.group["port"]
+        origin = step.spec.origin_of("nodes")
         if not facts[step.host].network.address:
             message = f"the name of {step.host} stands for no address of its own, so its peers have none to meet it at"
             findings.error("no-address", message, "set its infdeploy_address to one on their network", origin)
-        planned = {one.name: one.release for one in by_host[step.host]}
-        for other in {**{one.name: one.release for one in facts[step.host].replicas}, **planned}.values():
-            if other and other.name != step.name and not step.release.is_follower:
-                meets_here = other.group and not other.is_follower and abs(other.group["port"] - port) < PORTS_PER_GROUP
-                if meets_here or 0 <= other.port - port < PORTS_PER_GROUP:
-                    message = f"{step.host}: {step.name} and {other.name} both need ports from {port} on"
-                    findings.error("port-overlap", message, "set another `rendezvous_port`", origin)
 
 
 def _is_mixed(crew: Sequence[Step]) -> bool:

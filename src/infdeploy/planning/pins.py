@@ -7,10 +7,13 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from infdeploy.engines.images import split_image
 from infdeploy.project.model import Service
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.records import StoredPins
 
 # Marks the id of an image that was built or loaded on a host. It holds for that host alone.
 LOCAL = "local:"
@@ -27,12 +30,13 @@ class Pins:
     # The host cannot reach the hub, so the engine is told not to try.
     offline: bool = False
     # What a later infdeploy stored beside these. It is part of the release's id, so it is written back.
-    unknown: Mapping[str, Any] = field(default_factory=dict)
+    unknown: Mapping[str, object] = field(default_factory=dict)
 
-    def to_json(self) -> dict[str, Any] | None:
+    def to_json(self) -> StoredPins | None:
         if not self.images and not self.models and not self.unknown:
             return None
-        return {**self.unknown, "images": self.images, "models": self.models, "offline": self.offline}
+        known: StoredPins = {"images": self.images, "models": self.models, "offline": self.offline}
+        return cast("StoredPins", {**self.unknown, **known})
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any] | None) -> Pins:

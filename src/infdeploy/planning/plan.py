@@ -6,10 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from infdeploy.findings import Findings
-from infdeploy.hostside.shared.addresses import addresses_clash
 from infdeploy.planning import changes, groups
 from infdeploy.planning.checks import host as preflight
-from infdeploy.planning.checks import pairs
+from infdeploy.planning.checks import pairs, ports
 from infdeploy.planning.facts import deviations
 from infdeploy.planning.facts.host import Deployed, HostFacts
 from infdeploy.planning.placement.fleet import place
@@ -44,6 +43,7 @@ def make_plan(
     for name, planned in by_host.items():
         placement, host = placements[name], project.hosts[name]
         selected = [step for step in planned.values() if project.selects(host.name, step.service)]
+        ledger = ports.PortLedger(placement.facts, planned.values())
         if not host.absent and not host.in_maintenance:
             preflight.check_declared_gpus(host, placement.facts, findings)
             preflight.warn_of_gpus(placement, findings)
@@ -53,7 +53,8 @@ def make_plan(
                     preflight.check_host_can_run(host, placement.facts, step.spec, findings)
                 if step.action == "update":
                     preflight.check_host_can_start(host, placement.facts, step.spec, findings)
-                step = _with_dependencies(step, planned, selected, placement.facts, findings)
+                ports.check_replica_ports(step, selected, ledger, findings)
+                step = _with_dependencies(step, planned, selected, placement.facts, ledger, findings)
             if step.deployed and step.spec and not project.force:
                 warn_of_overrides(step.host, step.name, step.deployed.deviations, findings)
             if step.action in ("update", "remove") and step.old_release and step.old_release.runtime == "systemd":
@@ -62,7 +63,7 @@ def make_plan(
         warn_of_orphans(host, placement.facts, project, findings)
     groups.whole_groups(project, steps, findings)
     groups.check_ranks(steps, facts, findings)
-    pairs.check_pairs(steps, by_host, facts, findings)
+    pairs.check_pairs(steps, findings)
     order = {name: index for index, name in enumerate(project.service_names)}
     return sorted(steps, key=lambda step: (order.get(step.service, len(order)), step.service))
 
@@ -122,7 +123,12 @@ def changed_secrets(service: Service, deployed: Deployed, fingerprints: Mapping[
 
 
 def _with_dependencies(
-    step: Step, planned: Mapping[str, Step], selected: Sequence[Step], facts: HostFacts, findings: Findings
+    step: Step,
+    planned: Mapping[str, Step],
+    selected: Sequence[Step],
+    facts: HostFacts,
+    ledger: ports.PortLedger,
+    findings: Findings,
 ) -> Step:
     """Notes which replicas have to make way for this one, and reports a port that nobody will give up."""
     assert step.release and step.spec
@@ -131,25 +137,15 @@ def _with_dependencies(
     def refuse(code: str, problem: str, fix: str) -> None:
         findings.error(code, f"{step.host}: {step.name} {problem}", fix, spec.origin_of("port"))
 
-    if release.port > 65535:
-        refuse("bad-port", f"would get port {release.port}", "lower `port`")
-    for listener in facts.listeners if step.action != "none" else ():
-        if listener.port == release.port and addresses_clash(listener.address, release.bind):
-            fix = "stop it, or set `port`; --adopt replaces an inference server"
-            refuse("port-taken", f"needs port {release.port}, which {listener.holder} holds", fix)
-    for other in planned.values():
-        if other.release and other.release.port == release.port and (other.name < step.name or other not in selected):
-            refuse(
-                "port-overlap", f"and {other.name} both need port {release.port}", "give each service its own `port`"
-            )
+    port_holders = ledger.holders(step.name, release.port)
     displaces, follows, crowded = [], [], _crowded_gpus(release, planned, facts)
     for holder in facts.replicas:
-        held, other_step = holder.release, planned.get(holder.name)
-        if holder.name == step.name or not held or (held.port != release.port and crowded.isdisjoint(held.gpus)):
+        held, other_step, has_port = holder.release, planned.get(holder.name), holder.name in port_holders
+        if holder.name == step.name or not held or (not has_port and crowded.isdisjoint(held.gpus)):
             continue
-        what = f"port {held.port}" if held.port == release.port else "the GPUs"
+        what = f"port {held.port}" if has_port else "the GPUs"
         making_way = ("remove", "update") if step.action == "create" else ("remove",)
-        if held.port != release.port and not (other_step and other_step.action in making_way):
+        if not has_port and not (other_step and other_step.action in making_way):
             # A neighbour on a shared GPU, which placement has left room for.
             continue
         if other_step is None:
@@ -186,7 +182,6 @@ def warn_of_overrides(host: str, name: str, found: Sequence[deviations.Deviation
 
 def warn_of_orphans(host: Host, facts: HostFacts, project: Project, findings: Findings) -> None:
     for replica in facts.replicas:
-        is_from_here = (replica.source, replica.namespace) == (project.source, host.namespace)
-        if is_from_here and replica.release and not replica.is_ours(host, project):
+        if replica.release and replica.owner.is_orphan(host, project) and not replica.is_ours(host, project):
             message = f"{replica.service} is still deployed, and {project.source} no longer names it"
             findings.warn("orphan", message, "remove it with --prune, on `up` or `down`")

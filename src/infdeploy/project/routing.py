@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from infdeploy.documents.tree import Table
 from infdeploy.findings import Findings, did_you_mean
 from infdeploy.formats.template import flag_key
 from infdeploy.hostside.shared.likely_secrets import is_secret_name, looks_secret
 from infdeploy.project.model import Gateway, Router, Service
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.records import Pairing
 
 _ADMIN_ROUTES = ("/workers", "/flush_cache", "/wasm", "/ha/", "/v1/tokenizers")
 # What infdeploy sets, and what would put a key on the command line.
@@ -112,8 +116,8 @@ def as_side(service: Service, side: str, decode: Service) -> Service:
     """Neither side generates alone, so on its host only its health route is asked. The rest goes through a router."""
     checks = service.probe.checks if side == "decode" else (*decode.probe.checks, *service.probe.checks)
     task = "chat" if decode.derives_task else decode.probe.task
-    pairing: dict[str, object] = {"side": side, "probe": replace(decode.probe, checks=checks, task=task).to_json()}
-    pairing["shared"] = _shared(service)
+    through_router = replace(decode.probe, checks=checks, task=task).to_json()
+    pairing: Pairing = {"side": side, "probe": through_router, "shared": _shared(service)}
     if side == "prefill":
         given = _value(service.command.words, service.engine.disaggregation["bootstrap_port_flag"])
         pairing["bootstrap_port"] = int(given) if given and given.isdigit() else service.port + _BOOTSTRAP_OFFSET

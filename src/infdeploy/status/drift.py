@@ -121,13 +121,11 @@ def of_host(host: Host, facts: HostFacts, project: Project, unmanaged: Sequence[
             yield Drift(None, host.name, "gpus", "working GPUs", facts.gpu_problem, "repair the host")
     if project.selected_services is not None or host.absent:
         return
-    ours = [(one.name, one.service, one.namespace, one.source) for one in facts.replicas if one.release]
-    ours += [
-        (one.release.name, one.release.service, one.release.namespace, one.source) for one in facts.gateways.deployed
-    ]
-    for name, service, namespace, source in ours:
-        if (source, namespace) == (project.source, host.namespace) and service not in project.service_names:
-            yield Drift(service, host.name, "orphan", "not deployed", "deployed", _PRUNE, name)
+    owners = {one.name: one.owner for one in facts.replicas if one.release}
+    owners |= {one.release.name: one.owner for one in facts.gateways.deployed}
+    for name, owner in owners.items():
+        if owner.is_orphan(host, project):
+            yield Drift(owner.service, host.name, "orphan", "not deployed", "deployed", _PRUNE, name)
     for server in unmanaged:
         place = f" on port {server['port']}" if server["port"] else ""
         actual = f"{server['engine']}{place}, as the {server['kind']} {server['name']}"

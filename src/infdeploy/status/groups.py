@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from infdeploy.planning.facts.host import HostFacts
+from infdeploy.project.model import Host
 from infdeploy.status.model import ReplicaHealth, Trouble
 
 if TYPE_CHECKING:
@@ -42,7 +43,9 @@ def with_restarted_ranks(
     return [judged(one) for one in replicas]
 
 
-def with_their_ranks(replicas: Sequence[ReplicaHealth], facts: Mapping[str, HostFacts]) -> list[ReplicaHealth]:
+def with_their_ranks(
+    replicas: Sequence[ReplicaHealth], hosts: Mapping[str, Host], facts: Mapping[str, HostFacts]
+) -> list[ReplicaHealth]:
     judged = {(one.host, one.service, one.slot): one for one in replicas}
 
     def lost_ranks(one: ReplicaHealth) -> Iterator[tuple[int, str, str]]:
@@ -54,7 +57,7 @@ def with_their_ranks(replicas: Sequence[ReplicaHealth], facts: Mapping[str, Host
                 state = "unreachable"
             else:
                 # --limit kept it from being probed.
-                ranks = (seen for seen in facts[host].replicas if (seen.service, seen.slot) == (one.service, one.slot))
+                ranks = (seen for seen in facts[host].replicas_of(one.service, hosts[host]) if seen.slot == one.slot)
                 state = "healthy" if any(seen.running for seen in ranks) else "down"
             if host != one.host and state in _FIXES:
                 yield rank, host, state

@@ -32,7 +32,7 @@ def list_gpus(host: Host, facts: HostFacts | None) -> tuple[GpuStatus, ...]:
         )
         for gpu in facts.gpus or ()
     }
-    own = (one.release for one in facts.replicas if one.release and one.service in host.services)
+    own = (one.release for service in host.services for one in facts.replicas_of(service, host) if one.release)
     used = {index for release in own for index in release.gpus} if facts.gpu_problem or found else set()
     # A driver that lists none says nothing of any one card.
     return tuple(

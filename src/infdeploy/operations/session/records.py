@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from infdeploy.hostside import calls
 from infdeploy.operations.session.parallel import in_parallel
 from infdeploy.operations.session.session import Session
+from infdeploy.planning.facts.ownership import is_own_namespace
 from infdeploy.planning.release import Release
 from infdeploy.planning.rollback import Entry
 from infdeploy.planning.steps import Step
@@ -30,7 +31,7 @@ def _read(session: Session) -> _Records:
         except HostFailure as failure:
             session.findings.extend([failure.at(host)])
             return
-        own = (entry for entry in reply["entries"] if entry["namespace"] == session.project.hosts[host].namespace)
+        own = (entry for entry in reply["entries"] if is_own_namespace(session.project.hosts[host], entry["namespace"]))
         records.entries += [Entry.from_json(host, entry) for entry in own]
         records.kept |= {(host, one["name"], one["id"]): Release.from_json(one) for one in reply["kept"]}
 

@@ -103,10 +103,7 @@ class _Chooser:
         return Pins(images, models, offline, own.unknown)
 
     def _own(self, host: Host, service: Service) -> Pins:
-        replicas = self._session.facts[host.name].replicas
-        own = [
-            one for one in replicas if (one.service, one.namespace) == (service.name, host.namespace) and one.release
-        ]
+        own = [one for one in self._session.facts[host.name].replicas_of(service.name, host) if one.release]
         return max(own, key=lambda one: one.since).pins if own else Pins()
 
     def _kept(self, kind: _Kind, reference: str, own: Pins) -> tuple[bool, str | None]:

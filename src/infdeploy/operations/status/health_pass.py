@@ -55,7 +55,8 @@ class HealthPass:
         chosen = [host for host in session.project.hosts.values() if session.project.concerns(host) and not host.absent]
         hosts = {host.name: self._host(host) for host in chosen}
         replicas = self._with_slowness(list(self._replicas(hosts)), hosts)
-        replicas = with_their_ranks(with_restarted_ranks(replicas, session.facts, self.probed), session.facts)
+        replicas = with_restarted_ranks(replicas, session.facts, self.probed)
+        replicas = with_their_ranks(replicas, session.project.hosts, session.facts)
         places = [(host, name) for host in chosen for name in self._selected(host, host.gateways)]
         gateways = in_parallel(lambda place: self._gateway(*place, replicas), places, session.fleet.forks)
         findings = (*session.findings, *_as_findings([*hosts.values(), *replicas, *gateways]))
@@ -102,7 +103,7 @@ class HealthPass:
     def _on_host(self, service: str, placement: HostPlacement, status: HostStatus) -> Iterator[ReplicaHealth]:
         host, facts = placement.host, placement.facts
         found = self.probed[host.name]["replicas"] if host.name in self.probed else {}
-        deployed = {one.name: one for one in facts.replicas if one.service == service and one.name in found}
+        deployed = {one.name: one for one in facts.replicas_of(service, host) if one.name in found}
         for name, one in deployed.items():
             if one.release and name not in placement.paused:
                 routed = None if one.release.is_follower else self._is_routed(service, member_name(host.name, one.slot))
@@ -160,7 +161,8 @@ class HealthPass:
                 health, troubles=(Trouble("stopped", "it is stopped", _MISSING.fix) if deployed else _MISSING,)
             )
         health = replace(health, port=deployed.release.port, routed=len(deployed.routed), members=len(deployed.members))
-        behind = (one for facts in session.facts.values() for one in facts.replicas if one.service == service)
+        hosts = session.project.hosts
+        behind = (one for at, facts in session.facts.items() for one in facts.replicas_of(service, hosts[at]))
         example = next((one for one in behind if one.probe and one.model), None)
         own = [one for one in replicas if one.service == service and not one.rank]
         # With nothing that can answer, a request would only cost a second timeout.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from infdeploy.planning.facts.deviations import Deviation
+from infdeploy.planning.facts.ownership import Owner
 from infdeploy.planning.stored import from_stored
 from infdeploy.project.model import Host
 
@@ -72,6 +73,10 @@ class DeployedGateway:
     deviations: Sequence[Deviation] = ()
     # The members that it sends requests to now.
     routed: frozenset[str] = frozenset()
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.release.service, self.release.namespace, self.source)
 
     @classmethod
     def from_json(cls, seen: SeenGateway) -> DeployedGateway:

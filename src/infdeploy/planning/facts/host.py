@@ -10,6 +10,7 @@ from infdeploy.hostside.shared.layout import expand_home
 from infdeploy.planning.facts.deviations import Deviation
 from infdeploy.planning.facts.gateway import GatewayFacts
 from infdeploy.planning.facts.network import Network
+from infdeploy.planning.facts.ownership import Owner, is_own_namespace
 from infdeploy.planning.pins import Pins, repositories
 from infdeploy.planning.release import Release
 from infdeploy.project.model import Host, Project, Service
@@ -143,12 +144,12 @@ class Deployed:
     def has_other_driver(self, facts: HostFacts) -> bool:
         return bool(self.driver and facts.driver_version and self.driver != facts.driver_version)
 
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.service, self.namespace, self.source)
+
     def is_ours(self, host: Host, project: Project) -> bool:
-        """True if this run answers for it: the files put its service here, or once did and may take it away."""
-        if self.namespace != host.namespace:
-            return False
-        may_take_away = project.prune or host.absent or self.service in project.service_names
-        return self.service in host.services or (self.source == project.source and may_take_away)
+        return self.owner.is_ours(host, project, host.services)
 
     @classmethod
     def from_json(cls, seen: SeenReplica) -> Deployed:
@@ -207,6 +208,10 @@ class HostFacts:
 
     def expand(self, path: str) -> str:
         return expand_home(path, self.login_home)
+
+    def replicas_of(self, service: str, host: Host) -> list[Deployed]:
+        """Returns a service's replicas, without those of another namespace's service that has the same name."""
+        return [one for one in self.replicas if one.service == service and is_own_namespace(host, one.namespace)]
 
     @classmethod
     def from_json(cls, seen: SeenHost) -> HostFacts:

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from infdeploy.findings import Findings
-from infdeploy.hostside.shared.addresses import addresses_clash
 from infdeploy.planning import changes
+from infdeploy.planning.checks.ports import PortLedger
 from infdeploy.planning.facts import deviations
 from infdeploy.planning.facts.gateway import DeployedGateway, GatewayRelease
 from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.gateways import members
+from infdeploy.planning.gateways.ports import check_gateway_ports
 from infdeploy.planning.gateways.steps import GatewayStep
 from infdeploy.planning.plan import warn_of_overrides
-from infdeploy.planning.release import Release
 from infdeploy.planning.rendering.gateway import find_program, gateway_name, render_gateway
 from infdeploy.planning.rendering.role_files import RoleFiles
 from infdeploy.planning.steps import Step
@@ -31,9 +31,7 @@ def deployed_gateways(project: Project, facts: Mapping[str, HostFacts]) -> list[
     for host in (host for host in project.hosts.values() if host.name in facts):
         for one in facts[host.name].gateways.deployed:
             service = one.release.service
-            may_take_away = project.prune or host.absent or service in project.service_names
-            is_ours = service in host.gateways or (one.source == project.source and may_take_away)
-            if is_ours and one.release.namespace == host.namespace and project.needs_gateway(host, service):
+            if one.owner.is_ours(host, project, host.gateways) and project.needs_gateway(host, service):
                 steps.append(GatewayStep(host.name, service, one.release.name, None, None, one))
     return steps
 
@@ -63,7 +61,7 @@ def plan_gateways(
                     step = replace(step, reasons=(*step.reasons, *(f"{path} is set aside" for path in paths)))
                 _check_host(step, facts[host.name], findings)
                 planned[host.name, gateway.service] = step
-    gateways = [_claim_port(step, list(planned.values()), steps, facts, findings) for step in planned.values()]
+    gateways = [_claim_port(step, [*steps, *planned.values()], facts, findings) for step in planned.values()]
     _warn_of_leftovers(project, facts, gateways, findings)
     _warn_of_gaps(project, facts, gateways, findings)
     return [step if step.is_leaving else _with_members(step, project, facts, steps, findings) for step in gateways]
@@ -129,46 +127,12 @@ def _check_host(step: GatewayStep, facts: HostFacts, findings: Findings) -> None
 
 
 def _claim_port(
-    step: GatewayStep,
-    gateways: Sequence[GatewayStep],
-    steps: Sequence[Step],
-    facts: Mapping[str, HostFacts],
-    findings: Findings,
+    step: GatewayStep, neighbours: Sequence[Step | GatewayStep], facts: Mapping[str, HostFacts], findings: Findings
 ) -> GatewayStep:
     if not step.spec or not step.release or step.release.feeds:
         return step
-    port, seen = step.release.port, facts[step.host]
-    neighbours = [one for one in gateways if one.host == step.host and one is not step]
-    leaving = {one.name for one in neighbours if one.is_leaving}
-    releases = [
-        *(one.release for one in seen.replicas),
-        *(one.release for one in steps if one.host == step.host),
-        *(one.release for one in seen.gateways.deployed),
-        *(one.release for one in neighbours),
-    ]
-    claims = {one.name for one in releases if one and one.port == port and one.name != step.name}
-    ports = {one.name: _ports(one) for one in releases if one and one.name != step.name}
-    inner = _ports(step.release)[1:]
-    for taken in (
-        one for one in inner if one == port or inner.count(one) > 1 or any(one in each for each in ports.values())
-    ):
-        message = f"{step.host}: the router of {step.service} needs port {taken}, which is given out twice"
-        findings.error("port-overlap", message, "set its `router.port` and `router.metrics_port`", step.spec.origin)
-    claims -= {one.name for one in releases if isinstance(one, GatewayRelease) and one.feeds}
-    for name in sorted(claims - leaving):
-        message = f"{step.host}: {' and '.join(sorted([step.name, name]))} both need port {port}"
-        findings.error("port-overlap", message, "give the gateway a `port` of its own", step.spec.origin)
-    holds_it = step.deployed and step.deployed.holds_port and step.deployed.release.port == port
-    for address, taken, holder in () if claims or holds_it else seen.gateways.listeners:
-        if taken == port and addresses_clash(address, step.release.bind):
-            message = f"{step.host}: {step.name} needs port {port}, which {holder} holds"
-            findings.error("port-taken", message, "stop it, or set the gateway's `port`", step.spec.origin)
-    return replace(step, is_late=bool(claims))
-
-
-def _ports(release: Release | GatewayRelease) -> list[int]:
-    router = release.router if isinstance(release, GatewayRelease) else None
-    return [release.port, *([router["port"], router["metrics_port"]] if router else [])]
+    ledger = PortLedger(facts[step.host], [one for one in neighbours if one.host == step.host])
+    return replace(step, is_late=check_gateway_ports(step, ledger, findings))
 
 
 def _with_members(
@@ -219,8 +183,7 @@ def _warn_of_leftovers(
 ) -> None:
     for name, seen in facts.items():
         for one in seen.gateways.deployed:
-            is_ours = (one.source, one.release.namespace) == (project.source, project.hosts[name].namespace)
             is_planned = any((step.host, step.name) == (name, one.release.name) for step in planned)
-            if is_ours and not is_planned and one.release.service not in project.service_names:
+            if one.owner.is_orphan(project.hosts[name], project) and not is_planned:
                 message = f"{one.release.service} is still deployed, and {project.source} no longer names it"
                 findings.warn("orphan", message, "remove it with `infdeploy up --prune`")

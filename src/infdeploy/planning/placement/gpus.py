@@ -59,8 +59,7 @@ class HostPlacement:
 
     def deployed(self, name: str) -> list[Deployed]:
         """A service's replicas that are not leaving, those that hold nothing last."""
-        found = (one for one in self.facts.replicas if (one.service, one.namespace) == (name, self.host.namespace))
-        staying = (one for one in found if one.name not in self.leaving)
+        staying = (one for one in self.facts.replicas_of(name, self.host) if one.name not in self.leaving)
         return sorted(staying, key=lambda one: (not one.release, one.slot))
 
     def count(self, name: str) -> int:
@@ -129,7 +128,7 @@ class HostPlacement:
     def _objection(self, service: Service) -> str | None:
         if self.host.in_maintenance:
             return "it is in maintenance"
-        is_staged = any(one.service == service.name for one in self.facts.replicas)
+        is_staged = bool(self.facts.replicas_of(service.name, self.host))
         return host_objection(self.facts, service, is_staged)
 
     def _unsuitable(self, gpu: Gpu, service: Service) -> str | None:

@@ -134,7 +134,7 @@ class GroupPlacement:
         return False
 
     def _has_run_it(self, host: str) -> bool:
-        return any(one.service == self._name for one in self._seen[host].facts.replicas)
+        return bool(self._seen[host].facts.replicas_of(self._name, self._seen[host].host))
 
     def _pick(self, hosts: Sequence[str]) -> tuple[str, ...]:
         picked: list[str] = []

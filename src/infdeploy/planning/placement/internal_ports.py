@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from infdeploy.hostside.shared.layout import INTERNAL_PORTS
 from infdeploy.planning.placement.gpus import HostPlacement, Seat
@@ -17,10 +17,10 @@ def usual_range(port: int) -> int:
     return _FIRST_PORTS[port % len(_FIRST_PORTS)]
 
 
-def assign_ranges(placement: HostPlacement) -> dict[str, int]:
+def assign_ranges(placement: HostPlacement, claimed_ports: Iterable[int]) -> dict[str, int]:
     """Returns the first port of each seat's range, by name. A replica keeps its range while nothing else claims it."""
     held = {one.name: _range_held_by(one.release) for one in placement.facts.replicas if one.release}
-    claimed = set(map(_range_around, _claimed_ports(placement)))
+    claimed = set(map(_range_around, claimed_ports))
     listening = set(map(_range_around, placement.facts.busy_internal_ports))
     assigned: dict[str, int] = {}
     for name, seat in sorted(placement.seats.items()):
@@ -63,24 +63,3 @@ def _range_held_by(release: Release) -> int | None:
 
 def _range_around(port: int) -> int:
     return port - (port - INTERNAL_PORTS.start) % _PORTS_PER_REPLICA
-
-
-def _claimed_ports(placement: HostPlacement) -> Iterator[int]:
-    """Lists the ports that the files give out on this host, and those that its replicas and gateways have now."""
-    for seat in placement.seats.values():
-        yield seat.port
-        if seat.service.probe.bootstrap_port:
-            yield seat.service.probe.bootstrap_port + seat.slot
-        if seat.service.nodes and seat.service.nodes.rendezvous_port:
-            rendezvous = seat.service.nodes.rendezvous_port + seat.slot * PORTS_PER_GROUP
-            yield from range(rendezvous, rendezvous + PORTS_PER_GROUP)
-    for gateway in placement.host.gateways.values():
-        yield gateway.port
-        if gateway.router:
-            yield from (gateway.router.port, gateway.router.metrics_port)
-    yield from (one.release.port for one in placement.facts.replicas if one.release)
-    yield from (one.release.port for one in placement.facts.gateways.deployed)
-
-
-# SGLang takes a port above the rendezvous for each data-parallel rank, and a few more.
-PORTS_PER_GROUP = 64

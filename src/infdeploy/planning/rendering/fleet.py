@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from infdeploy.planning.checks.ports import claimed_before_rendering
 from infdeploy.planning.placement.gpus import HostPlacement, Seat
 from infdeploy.planning.placement.internal_ports import assign_ranges
 from infdeploy.planning.release import NEWEST_EDITION, Choices, Release, replica_name
@@ -52,7 +53,7 @@ def render_releases(placements: Mapping[str, HostPlacement], project: Project, r
 
 def _newest_choices(placements: Mapping[str, HostPlacement]) -> Iterator[tuple[Key, Choices]]:
     for host, here in placements.items():
-        ranges = assign_ranges(here)
+        ranges = assign_ranges(here, claimed_before_rendering(here))
         for name, seat in here.seats.items():
             load_seconds = math.ceil(seat.service.probe.timeout) if seat.service.engine.load_timeout_env else None
             yield (host, name), Choices(NEWEST_EDITION, ranges.get(name), load_seconds)

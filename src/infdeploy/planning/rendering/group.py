@@ -1,12 +1,4 @@
-"""
-What a rank's release has beyond an ordinary one. Its `group` holds:
-
-- `hosts`, in the order of their ranks, and its own `rank`
-- `address`, its own; `head` and `port`, where the ranks meet
-- `id`, made from all the ranks' releases, so that they only ever change together
-- `token_env`, a secret that is generated for each start
-- `is_claim`: rank 0 starts its processes. `has_launcher`: the role's script runs it, and places the work
-"""
+"""Renders what the release of a rank has beyond an ordinary one: its `group`, arguments and variables."""
 
 from __future__ import annotations
 
@@ -14,14 +6,17 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from infdeploy.formats.ninfer_nodes import ordered_nodes, ranks_on
 from infdeploy.hostside.shared.addresses import authority
+from infdeploy.planning.checks.ports import PORTS_PER_GROUP, named_rendezvous
 from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.placement.gpus import Seat
-from infdeploy.planning.placement.internal_ports import PORTS_PER_GROUP
 from infdeploy.planning.release import Release
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.records import Group
 
 # Between the engines' internal ports and the kernel's own range. A prime, so that 8000 and 8100 differ.
 _FIRST_PORT, _RANGES = 26000, 97
@@ -48,11 +43,9 @@ class Rank:
     @property
     def port(self) -> int:
         head = self.seats[0]
-        if head.service.nodes and head.service.nodes.rendezvous_port:
-            return head.service.nodes.rendezvous_port + head.slot * PORTS_PER_GROUP
-        return _FIRST_PORT + head.port % _RANGES * PORTS_PER_GROUP
+        return named_rendezvous(head.service, head.slot) or _FIRST_PORT + head.port % _RANGES * PORTS_PER_GROUP
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Group:
         service, token = self.seats[self.number].service, self._ranks.get("token_env")
         return {
             "hosts": list(self.seats[0].nodes),
@@ -124,4 +117,5 @@ def group_id(releases: Iterable[Release]) -> str:
 
 
 def in_group(release: Release, identity: str) -> Release:
-    return replace(release, group={**(release.group or {}), "id": identity}).named_by_content()
+    assert release.group
+    return replace(release, group={**release.group, "id": identity}).named_by_content()
