@@ -1,4 +1,4 @@
-"""What infdeploy has to say about its input and its hosts: where, what, and what to do."""
+"""Defines findings, each of which says where something is wrong, what it is and what to do; and our exceptions."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ Severity = Literal["error", "warning"]
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a value was written. A value from the command line has no file."""
+    """Says where a value was written. A value from the command line has no file."""
 
     file: Path | None = None
     line: int | None = None
@@ -90,7 +90,7 @@ class Findings:
 
 
 class InfdeployError(Exception):
-    """The root of infdeploy's exceptions."""
+    """Is the root of infdeploy's exceptions."""
 
     exit_code = 1
 
@@ -110,7 +110,7 @@ def bad_input(code: str, message: str, fix: str, origin: Origin = NOWHERE) -> Ba
 
 
 def did_you_mean(word: str, known: Iterable[str], otherwise: str | None = None) -> str:
-    """A fix for a misspelt word: the closest known one, else `otherwise`, else the choices."""
+    """Returns a fix for a misspelt word: the closest known one, else `otherwise`, else the choices."""
     by_folded = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower(), by_folded, n=1, cutoff=0.7)
     if close:

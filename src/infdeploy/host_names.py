@@ -10,7 +10,10 @@ _LAST_NUMBER = re.compile(r"(.*?)(\d{1,9})(\D*)", re.ASCII | re.DOTALL)
 
 
 def fold(names: Iterable[str], most: int | None = None) -> str:
-    """Runs of numbered names become Ansible's ranges, as in `gpu[01:04]`. Beyond `most` of those, a count."""
+    """Lists names, with each run of numbered ones as an Ansible range such as `gpu[01:04]`.
+
+    Beyond `most` entries it gives a count.
+    """
     runs: list[list[str]] = []
     for name in sorted(set(names), key=natural_order):
         if runs and name == _successor(runs[-1][-1]):

@@ -1,1 +1,1 @@
-"""What `bench` makes of its timings: figures, a serving card, and a verdict on another card's claims."""
+"""Turns the timings of `bench` into figures, a serving card, and a verdict on another card's claims."""

@@ -1,4 +1,4 @@
-"""A serving card for what was measured, with the settings that the replica really runs."""
+"""Writes a serving card for what was measured, with the settings that the replica really runs."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ HEADING = "# Measured by `infdeploy bench`."
 
 @dataclass(frozen=True)
 class Subject:
-    """What is measured."""
+    """Describes the server that is measured."""
 
     model: str
     variant: str
@@ -47,7 +47,7 @@ class Subject:
 
 
 def engine_of(service: Service, release: Release, engines: Engines) -> tuple[Engine, Sequence[str]]:
-    """With its arguments. Raises `BadInput` for one that no card can start."""
+    """Returns the engine that a release runs, and its arguments. Raises `BadInput` if no card can start it."""
     if service.template.config is not None or service.template.format == "inference-yaml" or release.runtime == BY_HAND:
         message = f"a serving card cannot hold the settings of {service.name}, which are not flags"
         raise bad_input("no-card", message, "measure it without -o")
@@ -97,7 +97,10 @@ def subject_of(
 
 
 def release_number(said: str | None) -> str | None:
-    """llama.cpp says b9222-4f0e43d; or b0 or b1, if it was built without its history."""
+    """Reads the version that a server reports.
+
+    llama.cpp says b9222-4f0e43d, or b0 or b1 if it was built without its history.
+    """
     number = parse_version(re.sub(r"^(b\d+)-.*", r"\1", said or ""))
     return str(number) if number and number.release not in ((0,), (1,)) else None
 

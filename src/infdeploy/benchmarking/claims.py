@@ -1,4 +1,4 @@
-"""Holds what was measured to what a card claims."""
+"""Compares what was measured with what a serving card claims."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Timings as the figures of a serving card."""
+"""Computes a serving card's figures from timings."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Level:
 
 
 def interval(values: Sequence[float]) -> Interval | None:
-    """For the mean."""
+    """Returns the confidence interval of the mean, or None for fewer than two values."""
     if len(values) < 2:
         return None
     t = _T[max(freedom for freedom in _T if freedom < len(values))]
@@ -79,7 +79,10 @@ def figures(measured: Measurement, findings: Findings) -> tuple[SingleStream, tu
 
 
 def peak_of(levels: Sequence[Level]) -> Level:
-    """The step that was repeated counts, not a neighbour that had one lucky run."""
+    """Returns the level with the most throughput.
+
+    A level that was repeated wins over one that had a single lucky run.
+    """
     repeated = [level for level in levels if level.runs > 1]
     return max(repeated if repeated[1:] else levels, key=lambda level: level.tok_s)
 

@@ -1,4 +1,4 @@
-"""The `infdeploy` command: options in, an operation, a report out."""
+"""Implements the `infdeploy` command, which reads options, runs an operation and prints its report."""
 
 from __future__ import annotations
 

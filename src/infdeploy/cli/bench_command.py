@@ -1,4 +1,4 @@
-"""`bench`."""
+"""Implements the `bench` command, and prints its report."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def bench(
 
 
 def _fraction(written: str) -> float:
-    """10%, 10 and 0.1 are the same."""
+    """Reads a tolerance as a fraction. 10%, 10 and 0.1 are the same."""
     found = re.fullmatch(r"([0-9]*\.?[0-9]+) ?(%?)", written.strip())
     if not found:
         raise bad_input("usage", "--tolerance is no percentage", "write one such as 10%")
@@ -120,7 +120,7 @@ def _spread(interval: Interval | None, runs: int) -> str:
 
 
 def plot(levels: Sequence[Level]) -> list[str]:
-    """Throughput against latency. Each point is marked with its concurrency."""
+    """Draws throughput against latency, and marks each point with its concurrency."""
     top, right = max(one.tok_s for one in levels), max(one.latency_ms for one in levels) or 1
     rows = [[" "] * (_WIDTH + 6) for _ in range(_HEIGHT + 1)]
     points = [(round(one.tok_s / top * _HEIGHT), round(one.latency_ms / right * _WIDTH), one) for one in levels]

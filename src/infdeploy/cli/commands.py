@@ -1,4 +1,4 @@
-"""The commands. Each returns its exit status."""
+"""Registers every command, and implements the short ones. Each returns its exit status."""
 
 from __future__ import annotations
 

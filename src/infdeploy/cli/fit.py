@@ -1,4 +1,4 @@
-"""The `fit` command, and its report with a bar of one GPU's memory."""
+"""Implements the `fit` command, and prints its report with a bar of one GPU's memory."""
 
 from __future__ import annotations
 

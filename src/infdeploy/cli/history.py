@@ -1,4 +1,4 @@
-"""`rollback` and `history`."""
+"""Implements the `rollback` and `history` commands."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`lock` and `gc`."""
+"""Implements the `lock` and `gc` commands."""
 
 from __future__ import annotations
 

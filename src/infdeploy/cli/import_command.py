@@ -1,4 +1,4 @@
-"""`import`."""
+"""Implements the `import` command."""
 
 from __future__ import annotations
 

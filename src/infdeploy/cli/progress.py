@@ -1,4 +1,4 @@
-"""Progress on standard error: a live table on a terminal, plain lines in a pipe."""
+"""Shows progress on standard error: a live table on a terminal, plain lines in a pipe."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _duration(seconds: float) -> str:
 
 
 class _Lines:
-    """A line for each new phase, and a sign of life now and then during a long one."""
+    """Prints a line for each new phase, and a sign of life now and then during a long one."""
 
     def __init__(self, verbose: bool) -> None:
         self._verbose, self._began, self._closed = verbose, time.monotonic(), False

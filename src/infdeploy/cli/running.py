@@ -1,4 +1,4 @@
-"""Runs an operation for a command: progress, the report, and the exit status."""
+"""Runs an operation for a command: shows its progress, prints its report and chooses the exit status."""
 
 from __future__ import annotations
 

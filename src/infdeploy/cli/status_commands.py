@@ -1,4 +1,4 @@
-"""`health` and `drift`."""
+"""Implements the `health` and `drift` commands."""
 
 from __future__ import annotations
 
@@ -150,7 +150,7 @@ class _Writer:
 
 
 def _replace(path: Path, text: str) -> None:
-    """Whoever reads the file, as the node exporter may at any moment, finds it whole."""
+    """Writes a file in one step, because a reader such as the node exporter may open it at any moment."""
     # Replacing /dev/stdout or a pipe would destroy it.
     is_special = path.exists() and not path.is_file()
     target = path if is_special else path.resolve()

@@ -1,4 +1,4 @@
-"""`command` and `templates`: the commands that look at templates and at no host."""
+"""Implements `command` and `templates`, which read templates and contact no host."""
 
 from __future__ import annotations
 

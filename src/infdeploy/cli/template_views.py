@@ -1,4 +1,4 @@
-"""Commands and templates, as people read them."""
+"""Prints the reports of `command` and `templates` for people."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Writing to a terminal or a pipe. Text from hosts and files stays text."""
+"""Writes to a terminal or a pipe, so that text from hosts and files cannot control the terminal."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def is_interactive(stream: TextIO) -> bool:
 
 
 def write(*parts: Part, to_errors: bool = False) -> None:
-    """One line, of texts and (text, style) pairs. It is never wrapped, so that it can be copied."""
+    """Prints one line, made of texts and (text, style) pairs. It is never wrapped, so that it can be copied."""
     stream = sys.stderr if to_errors else sys.stdout
     colour = is_interactive(stream) and not os.environ.get("NO_COLOR")
     line = ""

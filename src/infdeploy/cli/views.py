@@ -1,4 +1,4 @@
-"""Reports, as people read them."""
+"""Prints findings and the reports of the deploying commands for people."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def nothing(_: Report) -> None:
 
 
 def stop_writing() -> None:
-    """For when the reader of standard output has gone, as `head` does."""
+    """Discards all further standard output, once its reader has gone, as `head` does."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

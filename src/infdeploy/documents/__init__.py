@@ -1,1 +1,1 @@
-"""Files as people save them, read into values that remember their file and line."""
+"""Reads files, as people save them, into values that remember their file and line."""

@@ -1,4 +1,4 @@
-"""The forms that a schema lets a value take, with its references and alternatives laid flat."""
+"""Lists the forms that a schema lets a value take, with its references and alternatives laid flat."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def json_type(value: Any) -> str | None:
 
 @dataclass(frozen=True)
 class Form:
-    """One choice among a schema's alternatives: the nodes that all apply to the value."""
+    """Is one choice among a schema's alternatives. Its nodes all apply to the value."""
 
     nodes: tuple[Schema, ...] = ()
 
@@ -47,13 +47,13 @@ class Form:
         return next((node[name] for node in self.nodes if name in node), None)
 
     def suits(self, scalar: Any) -> bool:
-        """Whether this is the kind of scalar that the form is for. Ranges are left to the validator."""
+        """Returns whether this is the kind of scalar that the form is for. Ranges are left to the validator."""
         if json_type(scalar) not in self.types or (self.choices is not None and scalar not in self.choices):
             return False
         return not isinstance(scalar, str) or all(re.search(node.get("pattern", ""), scalar) for node in self.nodes)
 
     def likeness(self, mapping: Mapping[Any, Any]) -> int:
-        """How well the keys of a mapping fit, to choose among several forms of mapping."""
+        """Scores how well the keys of a mapping fit, in order to choose among several forms of mapping."""
         score = 0
         for node in self.nodes:
             score -= sum(key not in mapping for key in node.get("required", ()))
@@ -81,7 +81,7 @@ class Form:
 
 
 def forms_of(schemas: Iterable[Any]) -> list[Form]:
-    """The forms of a value that must satisfy all of `schemas`. There is always at least one."""
+    """Returns the forms of a value that must satisfy all of `schemas`. There is always at least one."""
     forms = [Form()]
     for schema in schemas:
         if isinstance(schema, dict):

@@ -1,4 +1,4 @@
-"""JSON as people write it, with comments and trailing commas. The standard parser keeps no line numbers."""
+"""Parses JSON as people write it, with comments and trailing commas. The standard parser keeps no line numbers."""
 
 from __future__ import annotations
 
@@ -147,7 +147,10 @@ class _Parser:
 
 
 def _ansible_marker(table: Table) -> Any:
-    """JSON has no tags, so Ansible writes `!unsafe` and `!vault` as objects with one special key."""
+    """Turns a table that stands for a tagged value into that value.
+
+    JSON has no tags, so Ansible writes `!unsafe` and `!vault` as objects with one special key.
+    """
     if len(table) == 1:
         [(key, value)] = table.items()
         if key == "__ansible_unsafe" and isinstance(value, str):

@@ -1,4 +1,4 @@
-"""Bounds far above any real file, so that a broken one is refused at once instead of exhausting memory."""
+"""Sets bounds far above any real file, so that a broken one is refused at once instead of exhausting memory."""
 
 from infdeploy.findings import BadInput, Origin, bad_input
 

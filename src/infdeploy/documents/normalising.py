@@ -25,7 +25,7 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 
 @dataclass
 class Place:
-    """What a message needs to know about one value."""
+    """Holds what a message needs to know about one value."""
 
     path: KeyPath
     value: Any
@@ -132,7 +132,7 @@ def _own_origin(place: Place) -> Origin:
 
 
 def _readings(place: Place, doubt: tuple[str, str] | None) -> Iterator[Any]:
-    """What a scalar could mean, the most literal first."""
+    """Yields what a scalar could mean, the most literal first."""
     value = place.value
     if not doubt and not isinstance(value, datetime.date):
         yield value
@@ -162,7 +162,7 @@ def _as_text(place: Place) -> str:
 
 
 def _doubt_about(place: Place) -> tuple[str, str] | None:
-    """The message and fix for a number that is probably not the one its writer meant."""
+    """Returns the message and fix for a number that is probably not the one its writer meant."""
     value, spelling = place.value, place.spelling or ""
     if isinstance(value, bool) or not isinstance(value, int | float):
         return None

@@ -26,7 +26,7 @@ _ENCODING_BY_ZEROS = {"x000": "utf-32-le", "000x": "utf-32-be", "x0x0": "utf-16-
 
 
 def read_text(path: Path) -> str:
-    """The file's text, with no byte-order mark and with `\\n` line ends."""
+    """Returns the file's text, with no byte-order mark and with `\\n` line ends."""
     data = _read_bytes(path)
     encoding = _encoding_of(data)
     try:
@@ -47,7 +47,10 @@ def read_document(path: Path, findings: Findings) -> Any:
 
 
 def parse_document(text: str, path: Path | None, findings: Findings) -> Any:
-    """JSON or YAML as `Table`, `Items` and scalars; None if empty. Aliases share one object, so do not mutate it."""
+    """Parses JSON or YAML into `Table`, `Items` and scalars, or None if it is empty.
+
+    Aliases share one object, so do not mutate the result.
+    """
     if len(text) > limits.MAX_FILE_BYTES:
         raise limits.too_large(Origin(path))
     text = _plain(text)
@@ -91,7 +94,7 @@ def _parse_json_or_flow_yaml(text: str, path: Path | None, suffix: str, findings
 
 
 def _parse_misnamed_yaml(text: str, path: Path | None, findings: Findings) -> Any:
-    """A `.json` file with no opening bracket is either YAML under the wrong name or broken JSON."""
+    """Parses a `.json` file with no opening bracket, which is either YAML under the wrong name or broken JSON."""
     if text.lstrip().startswith('"'):
         return parse_json(text, path, findings)
     try:

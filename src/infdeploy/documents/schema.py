@@ -23,7 +23,7 @@ def check(
     pointer: str = "",
     skip: Callable[[Any], bool] | None = None,
 ) -> Any | None:
-    """A copy of `value` with the types that the schema wants, or None after reporting every violation.
+    """Returns a copy of `value` with the types that the schema wants, or None after reporting every violation.
 
     `origin` places a value that has none of its own. Values that satisfy `skip` are neither changed nor reported.
     """

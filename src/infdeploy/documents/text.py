@@ -1,4 +1,4 @@
-"""Small things that every reader does with text."""
+"""Has the small text helpers that every reader uses."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _LONGEST_QUOTE = 80
 
 
 def quoted(text: str) -> str:
-    """Text for a message: on one line, short, and safe to print."""
+    """Quotes text for a message, so that it is on one line, short, and safe to print."""
     short = text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
     shown = json.dumps(short, ensure_ascii=False)
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in shown)
@@ -27,7 +27,7 @@ def line_at(text: str, position: int) -> int:
 
 
 def put_once(table: Table, key: str, value: Any, origin: Origin, spelling: str | None, findings: Findings) -> None:
-    """The last of two equal keys wins, as in Ansible, but not silently."""
+    """Adds an entry to a table, and warns if the key is there already. The last one wins, as in Ansible."""
     if key in table:
         findings.warn(
             "duplicate-key",

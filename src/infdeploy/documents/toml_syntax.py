@@ -1,4 +1,4 @@
-"""TOML, read with the line of each key, and written back."""
+"""Reads TOML with the line of each key, and writes it back."""
 
 from __future__ import annotations
 
@@ -28,11 +28,11 @@ KeyPath = tuple[str | int, ...]
 
 
 class TomlTable(Table):
-    """A whole TOML file. Its values have the types that their writer chose."""
+    """Holds a whole TOML file. Its values have the types that their writer chose."""
 
 
 def opens_like_toml(text: str) -> bool:
-    """True if the first line that says anything is a `[table]` or a `key = value`, and not a list of JSON's."""
+    """Returns whether the first line that says anything is a `[table]` or a `key = value`, and not a JSON list."""
     first = re.search(r"^[ \t]*[^#\s].*", text, re.MULTILINE)
     return bool(first and _STATEMENT.match(first[0]) and not first[0].lstrip("[ \t").startswith(('"', "'")))
 
@@ -98,7 +98,7 @@ def _located(value: Any, keys: KeyPath, origin: Origin, origins: Mapping[KeyPath
 
 
 def toml_text(table: Mapping[str, Any], heading: tuple[str, ...] = ()) -> str:
-    """Every table gets a `[heading]` of its own, even an empty one."""
+    """Writes a mapping as TOML. Every table gets a `[heading]` of its own, even an empty one."""
     text = "".join(f"{_key(key)} = {_value(value)}\n" for key, value in table.items() if not isinstance(value, dict))
     for key, value in table.items():
         if isinstance(value, dict):

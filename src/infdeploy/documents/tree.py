@@ -1,4 +1,4 @@
-"""Dictionaries and lists that remember where each entry was written, and how it was spelt."""
+"""Defines dictionaries and lists that remember where each entry was written, and how it was spelt."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from infdeploy.findings import NOWHERE, Origin
 
 
 class Located:
-    """`spellings` has the source text of unquoted numbers, booleans and dates: `1.10` is not `1.1` in a tag."""
+    """Remembers where each entry of a container was written.
+
+    `spellings` has the source text of unquoted numbers, booleans and dates: `1.10` is not `1.1` in a tag.
+    """
 
     def __init__(self, origin: Origin = NOWHERE) -> None:
         self.origin = origin
@@ -28,7 +31,7 @@ class Located:
 
 
 class Table(Located, dict[str, Any]):
-    """Keys are always text, as they were spelt."""
+    """Is a mapping from a document. Its keys are always text, as they were spelt."""
 
     def put(self, key: str, value: Any, origin: Origin, spelling: str | None = None) -> None:
         self[key] = value
@@ -46,11 +49,11 @@ class Items(Located, list[Any]):
 
 
 class Unsafe(str):
-    """Text tagged `!unsafe`: Jinja never sees it."""
+    """Is text tagged `!unsafe`, which Jinja never sees."""
 
 
 @dataclass(frozen=True)
 class Vaulted:
-    """A `!vault` value. It is carried along and never decrypted."""
+    """Is a `!vault` value. It is carried along and never decrypted."""
 
     ciphertext: str = field(repr=False)

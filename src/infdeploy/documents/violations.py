@@ -197,7 +197,7 @@ def _expected(forms: list[Form]) -> str:
 
 
 def _own_fix(error: ValidationError, place: Place) -> str | None:
-    """The `x-fix` of the failing node, or of a node that leads to it for the same value."""
+    """Returns the `x-fix` of the failing node, or of a node that leads to it for the same value."""
     forms = [form for form in place.forms if any(node is error.schema for node in form.nodes)]
     if forms and error.context:
         # When no alternative fits, the fix of any one of them would mislead.

@@ -1,4 +1,4 @@
-"""YAML 1.1, as Ansible reads it.
+"""Parses YAML 1.1, as Ansible reads it.
 
 Values are built from the parser's events, so that the limits apply before anything deep or large exists:
 libyaml's own composer overflows the C stack on deep nesting.
@@ -177,7 +177,10 @@ class _Builder:
 
 
 def _typed(tag: str | None, text: str) -> _Built | None:
-    """None for text, and for what only looks like a number or a date, such as `0x_` or `2025-13-45`."""
+    """Builds the typed value of a scalar.
+
+    Returns None for text, and for what only looks like a number or a date, such as `0x_` or `2025-13-45`.
+    """
     if tag not in _CONSTRUCT or len(text) > limits.MAX_NUMBER_LENGTH:
         return None
     try:
@@ -188,7 +191,10 @@ def _typed(tag: str | None, text: str) -> _Built | None:
 
 
 def _unsafe(value: Any) -> Any:
-    """Copies, because an alias inside the value is shared with places that are not tagged."""
+    """Returns a copy with all its text tagged `!unsafe`.
+
+    It copies because an alias inside the value is shared with places that are not tagged.
+    """
     if isinstance(value, Table):
         table = Table(value.origin)
         for key, entry in value.items():

@@ -1,1 +1,1 @@
-"""What each engine needs, from its role: its command, flags, image and GPUs."""
+"""Reads from each engine's role what the engine needs: its command, flags, image and GPUs."""

@@ -1,4 +1,4 @@
-"""An engine's command line, from its role, a template and a service's `args`."""
+"""Builds an engine's command line, from its role, a template and a service's `args`."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _NO_MODEL = "/nonexistent/no-model"
 
 @dataclass(frozen=True)
 class FlagCheck:
-    """How a host can ask the engine itself about the flags. It names no real model, so nothing can start."""
+    """Says how a host can ask the engine itself about the flags. It names no real model, so nothing can start."""
 
     # What follows the program's own name.
     arguments: tuple[str, ...]
@@ -39,7 +39,7 @@ class FlagCheck:
 
 @dataclass(frozen=True)
 class Command:
-    """What to run, but for the address, which each replica fills in."""
+    """Holds the command to run, except for the address, which each replica fills in."""
 
     words: tuple[str, ...]
     # The flag that names the private file with the API key, if the engine takes it that way.
@@ -57,7 +57,7 @@ class Command:
 
 @dataclass(frozen=True)
 class VersionGuess:
-    """What was said of a command that was made for the newest version, and how to make it for the true one."""
+    """Holds the warnings of a command that was built for the newest version, and a way to build it for the real one."""
 
     warnings: tuple[Finding, ...]
     command_for: Callable[[Version, Findings], Command]
@@ -118,7 +118,10 @@ def _with_port(setting: Setting) -> Setting:
 
 
 def _overlay_as_spelt(layers: Iterable[Iterable[Setting]]) -> list[Setting]:
-    """Only a custom engine's template knows how its flags are spelt, and whether they repeat."""
+    """Merges layers of settings, and keeps each flag's spelling.
+
+    Only a custom engine's template knows how its flags are spelt, and whether they repeat.
+    """
     merged: dict[str, list[Setting]] = {}
     for layer in layers:
         own: dict[str, list[Setting]] = {}

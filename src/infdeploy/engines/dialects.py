@@ -1,4 +1,4 @@
-"""Which version of an engine a service runs, and so which flag table speaks for it."""
+"""Works out which version of an engine a service runs, and so which flag table applies."""
 
 from __future__ import annotations
 
@@ -35,7 +35,10 @@ class Dialect:
 
 
 def parse_version(text: str) -> Version | None:
-    """Also llama.cpp's build numbers, such as b9222. A wheel's `+cu130` changes no flag, and is left out."""
+    """Parses a version, or a llama.cpp build number such as b9222.
+
+    A wheel's `+cu130` changes no flag, and is left out.
+    """
     try:
         return Version(re.sub(r"^b|\+(cu\d+|cpu|rocm[\d.]*)$", "", text.strip())) if len(text) < 100 else None
     except InvalidVersion:
@@ -65,7 +68,7 @@ def version_in_pins(engine: Engine, requirements: Iterable[str]) -> Version | No
 
 
 def image_of_version(engine: Engine, image: str, version: Version) -> str:
-    """One of the role's own images, with another version in its tag."""
+    """Returns one of the role's own images, with another version in its tag."""
     repository, _, tag = image.rpartition(":")
     found = re.search(engine.version_pattern, tag)
     if not found:
@@ -89,7 +92,10 @@ def dialect_of(engine: Engine, version: Version | None) -> Dialect:
 
 
 def _distance(one: Version, other: Version) -> tuple[int, ...]:
-    """Across a major release, the table on the version's side of it is nearer whatever the other numbers say."""
+    """Returns a sort key for how far a table's version is from the wanted one.
+
+    Across a major release, the table on the version's side of it is nearer whatever the other numbers say.
+    """
     ours, theirs = ((*version.release, 0, 0)[:3] for version in (one, other))
     distance, direction = [], 0
     for own, their in zip(ours, theirs, strict=True):
@@ -106,7 +112,7 @@ def warn_of_missing_table(dialect: Dialect, origin: Origin, findings: Findings) 
 
 
 def hold_to_template(dialect: Dialect, template: Template, findings: Findings) -> None:
-    """A template may say which versions it is for."""
+    """Reports an engine version that is outside the range which the template says it is for."""
     if not template.engine_versions:
         return
     from packaging.specifiers import InvalidSpecifier, SpecifierSet

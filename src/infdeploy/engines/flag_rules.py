@@ -1,4 +1,4 @@
-"""What a role says of its flags together: who may set them, which go together, and the GPUs that they add up to."""
+"""Applies a role's rules for flags: who may set them, which go together, and how many GPUs they add up to."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from infdeploy.formats.template import Setting, Template
 
 @dataclass(frozen=True)
 class Given:
-    """A flag that is on the command line."""
+    """Is a flag that is on the command line."""
 
     values: tuple[str, ...]
     origin: Origin
@@ -61,7 +61,7 @@ def check_together(engine: Engine, given: Mapping[str, Given], findings: Finding
 
 
 def count_gpus(engine: Engine, template: Template, given: Mapping[str, Given], findings: Findings) -> int:
-    """For one replica on one host."""
+    """Counts the GPUs that one replica needs on one host."""
     keys = [key for key in engine.parallelism if key in given and engine.shared_parallelism.get(key) not in given]
     total = math.prod(_size(key, given, findings) for key in keys)
     if template.gpus is not None:

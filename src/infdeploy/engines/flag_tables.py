@@ -1,4 +1,7 @@
-"""What one version of an engine accepts: a role's `flags/VERSION.json`, written by `scripts/flag_tables.py`."""
+"""Reads which flags one version of an engine accepts.
+
+`scripts/flag_tables.py` writes these tables, as a role's `flags/VERSION.json`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Container image references."""
+"""Parses container image references."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _REFERENCE = re.compile(
 
 
 def split_image(image: str) -> tuple[str, str | None, str | None] | None:
-    """Repository, tag and digest, or None if it is no reference. A registry's port is no tag."""
+    """Returns an image's repository, tag and digest, or None if it is no reference. A registry's port is not a tag."""
     found = _REFERENCE.fullmatch(image)
     return (found["repository"], found["tag"], found["digest"]) if found else None
 

@@ -1,4 +1,4 @@
-"""Engine roles: `roles/NAME/engine.yml`, with a project's own laid over the built-in one."""
+"""Loads engine roles from `roles/NAME/engine.yml`, and lays a project's own over the built-in one."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ LAUNCHER = "infdeploy_launcher.py"
 
 @dataclass(frozen=True)
 class Engine:
-    """`schemas/engine.schema.json` says what each field means."""
+    """Holds an engine's role. `schemas/engine.schema.json` says what each field means."""
 
     name: str
     command: Sequence[str] = ()

@@ -1,4 +1,4 @@
-"""What an engine's flags say of how it listens. The rules are data: `listening` in its role."""
+"""Reads what an engine's flags say of how it listens. The rules are data: `listening` in its role."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A template's speculative decoding as the flags that a role names for it."""
+"""Turns a template's speculative decoding into the flags that a role names for it."""
 
 from __future__ import annotations
 

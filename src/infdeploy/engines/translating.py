@@ -1,4 +1,4 @@
-"""Says a template's settings in one version's flags. Nothing is changed or dropped without a warning."""
+"""Translates a template's settings into one version's flags. Nothing is changed or dropped without a warning."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from infdeploy.formats.template import Setting, flag_key
 
 
 def translate(dialect: Dialect, layers: Iterable[Iterable[Setting]], findings: Findings) -> list[Setting]:
-    """A later layer's flag takes the place of an earlier one's, by whichever name."""
+    """Merges layers of settings into the flags of one version.
+
+    A later layer's flag takes the place of an earlier one's, by whichever name.
+    """
     translation = _Translation(dialect, findings)
     for rank, layer in enumerate(layers):
         for setting in layer:
@@ -113,7 +116,7 @@ class _Translation:
             self._findings.warn("flag-dropped", f"{gone}, so it is left out: {why}", "remove it", setting.origin)
 
     def _fold_into_json(self, setting: Setting) -> None:
-        """`--flag.key value` beside `--flag JSON` would replace all of it."""
+        """Moves a `--flag.key value` into the JSON of `--flag`, all of which it would otherwise replace."""
         name, *keys = setting.flag.lstrip("-").split(".")
         whole = self._settings.get(name)
         value = _as_mapping(whole.value) if whole else None

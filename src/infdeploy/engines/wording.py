@@ -1,4 +1,4 @@
-"""A setting as the words of a command line, in the form that its flag takes."""
+"""Writes a setting as the words of a command line, in the form that its flag takes."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ _WANTED = {"integer": "a whole number", "number": "a number", "size": "a whole n
 
 
 class _Misfit(Exception):
-    """Carries what the flag takes."""
+    """Says that a value does not suit its flag. Its message is what the flag takes."""
 
 
 def as_switch(value: Any) -> bool | None:
-    """Variables and quotes turn a switch into text."""
+    """Reads a value as true or false, or returns None. Variables and quotes turn a switch into text."""
     return value if isinstance(value, bool) else _SWITCH_WORDS.get(value.lower()) if isinstance(value, str) else None
 
 
@@ -61,7 +61,7 @@ def _items(setting: Setting) -> list[str]:
 
 
 def _by_habit(engine: Engine, setting: Setting) -> list[str]:
-    """For a flag that no table describes."""
+    """Writes a flag that no table describes, in the way that the engine's flags usually go."""
     flag, value = setting.flag, setting.value
     if isinstance(value, bool) and (setting.key in engine.boolean_values or "." in setting.key):
         return [flag, str(value).lower()]
@@ -93,7 +93,7 @@ def _by_table(flag: Flag, setting: Setting) -> list[str]:
 
 
 def _for_boolean(flag: Flag, setting: Setting) -> list[str]:
-    """YAML makes a boolean of `off` and `no`, where this flag wants a word."""
+    """Writes a boolean for a flag that wants a word. YAML makes a boolean of `off` and `no`."""
     words = [word for word in flag.choices if as_switch(word) is setting.value]
     if words:
         return [setting.flag, words[0]]
@@ -105,7 +105,7 @@ def _for_boolean(flag: Flag, setting: Setting) -> list[str]:
 
 
 def _typed(flag: Flag, text: str) -> str:
-    """The same words however a number was written: `010`, `"10"` and `1e1` are all 10."""
+    """Checks a value against its flag's type, and writes each number in one way: `010`, `"10"` and `1e1` are all 10."""
     if flag.type not in _WANTED or PORT_MARK in text or (flag.type == "size" and _SIZE.fullmatch(text)):
         return text
     if flag.type == "json":
@@ -123,7 +123,10 @@ def _typed(flag: Flag, text: str) -> str:
 
 
 def _warn_of_traps_in_json(setting: Setting, value: Any, findings: Findings) -> None:
-    """Inside a mapping nothing says which type is meant, so YAML's reading stands, but not silently."""
+    """Warns of values in a mapping that YAML may have misread.
+
+    Nothing says which type is meant, so YAML's reading stands.
+    """
     if not isinstance(value, Located) or (value is setting.value and isinstance(value, Items)):
         return
     for key, item in (

@@ -19,7 +19,7 @@ _CARD_KEYS = ("framework", "hardware", "variant", "benchmark", "benchmarks")
 
 
 def read_template_document(path: Path, findings: Findings) -> Any:
-    """TOML, JSON or YAML. The name counts only in choosing which syntax error to show."""
+    """Reads a TOML, JSON or YAML file. Its name counts only in choosing which syntax error to show."""
     text = read_text(path)
     if opens_like_toml(text):
         return parse_toml(text, path)
@@ -34,7 +34,7 @@ def read_template_document(path: Path, findings: Findings) -> Any:
 def read_template(
     document: Any, origin: Origin, lookup: Lookup, findings: Findings, overrides: Overrides | None = None
 ) -> Template | None:
-    """None if it has errors. `lookup` gives the text for `${NAME}`."""
+    """Reads a template of any format, or returns None if it has errors. `lookup` gives the text for `${NAME}`."""
     if not isinstance(document, Table):
         findings.error("not-a-template", "a template is a mapping", 'start from {"engine": ..., "model": ...}', origin)
         return None

@@ -1,4 +1,4 @@
-"""What a serving card says of the running server: its speed, its limits, and the quirks of its answers."""
+"""Reads what a serving card says of the running server: its speed, its limits, and the quirks of its answers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A serving card's name for its hardware: `nvidia-a100-80g-4x`."""
+"""Parses a serving card's name for its hardware, such as `nvidia-a100-80g-4x`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`inference.yaml`: the hardware for a Ray Serve application that lies beside it in `scripts/`."""
+"""Reads `inference.yaml`, which gives the hardware for a Ray Serve application beside it in `scripts/`."""
 
 from __future__ import annotations
 
@@ -118,7 +118,10 @@ def _read_module(scripts: Path, name: str, origin: Origin, findings: Findings) -
 
 
 def _check_sync(module: ServeModule, declared: Table, findings: Findings) -> None:
-    """A module may hold small models beside its main one; the file mirrors the largest."""
+    """Checks the file's parallel sizes against its module's.
+
+    A module may hold small models beside its main one; the file mirrors the largest.
+    """
     for key in PARALLEL_SIZES:
         sizes, wanted = module.sizes[key], declared.get(key, 1)
         known = [size for size in sizes if size.value is not None]

@@ -1,4 +1,4 @@
-"""The JSON template: common fields, and a block for the engine."""
+"""Reads the JSON template, which has common fields and a block for the engine."""
 
 from __future__ import annotations
 
@@ -106,7 +106,10 @@ def _settings(table: Table, engine: str, keys: tuple[str, ...]) -> Iterator[Sett
 
 
 def _dp_attention(block: Table, findings: Findings) -> list[Setting]:
-    """In this format `dp` is DP attention. Without the switch, SGLang would want `dp` times the GPUs."""
+    """Switches DP attention on where `dp` needs it.
+
+    In this format `dp` is DP attention. Without the switch, SGLang would want `dp` times the GPUs.
+    """
     origin = block.origin_of("dp")
     if block.get("dp", 1) == 1 or block.get("enable_dp_attention"):
         return []
@@ -119,7 +122,7 @@ def _dp_attention(block: Table, findings: Findings) -> list[Setting]:
 
 
 def _custom_settings(block: Table, placeholders: Placeholders, findings: Findings) -> Iterator[Setting]:
-    """Each flag with the words that follow it, so that a service's `args` can replace or remove it."""
+    """Yields each flag with the words that follow it, so that a service's `args` can replace or remove it."""
     groups: list[tuple[Origin, list[str]]] = []
     for index, item in enumerate(block.get("args", ())):
         origin = block["args"].origin_of(index)

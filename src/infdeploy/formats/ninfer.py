@@ -1,4 +1,4 @@
-"""NInfer's TOML file, with a service's `config` and then its `args` laid over it."""
+"""Reads NInfer's TOML file, with a service's `config` and then its `args` laid over it."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ def read_ninfer(document: Table, overrides: Overrides, findings: Findings) -> Te
 
 
 def _read_flags(overrides: Overrides, findings: Findings) -> tuple[Table, dict[str, FieldPath], list[Setting]]:
-    """The fields that `args` sets, the flags that set them, and the flags that are no field's."""
+    """Returns the fields that `args` sets, the flags that set them, and the flags that are no field's."""
     fields, by_flag, passed_on, known = Table(), {}, [], flag_fields()
     for written, value in overrides.args.items():
         flag, origin, spelling = (
@@ -108,7 +108,7 @@ def _read_flags(overrides: Overrides, findings: Findings) -> tuple[Table, dict[s
 
 
 def _without_cleared_drafts(written: Table, flags: Table) -> Table:
-    """`--spec none` clears the draft settings that it inherits."""
+    """Returns the configuration without the draft settings, if `--spec none` clears them."""
     if str(section(flags, "speculative").get("backend", "")).lower() != "none":
         return written
     return with_value(written, ("speculative",), None)
@@ -139,7 +139,7 @@ def _settings(by_flag: dict[str, FieldPath], effective: Table) -> Iterator[Setti
 
 
 def _local(table: Table, key: str) -> Path:
-    """NInfer expands no `~`. A path is relative to the file that it is written in."""
+    """Resolves a path against the file that it is written in. NInfer expands no `~`."""
     file = table.origin_of(key).file
     return Path(os.path.abspath((file.parent if file else Path()) / table[key]))
 
@@ -161,7 +161,7 @@ def _artifact(model: Table, files: list[_Shipped], findings: Findings) -> str:
 
 
 def _with_artifacts(config: Table, model: str) -> Table:
-    """Nodes that had the model at the coordinator's path have its replacement there too."""
+    """Gives the replacement model to each node that had the old one at the coordinator's path."""
     replaced = value_at(config, ("model", "path"))
     nodes = config["distributed"]["nodes"]
     moved = [with_value(node, ("artifact",), model) if node["artifact"] == replaced else node for node in nodes]
@@ -169,7 +169,7 @@ def _with_artifacts(config: Table, model: str) -> Table:
 
 
 def _with_paths_for_host(config: Table, files: list[_Shipped]) -> tuple[Table, tuple[str, ...]]:
-    """Relative inputs ship with the release; absolute ones have to be on the host."""
+    """Rewrites the file's paths for the host. Relative inputs ship with the release; absolute ones have to be there."""
     host_paths = []
     for name, key in _INPUT_FILES:
         table = section(config, name)

@@ -1,4 +1,4 @@
-"""NInfer's fields, as its schema lists them, and ways to read and set one in nested tables."""
+"""Lists NInfer's fields from its schema, and reads and sets them in nested tables."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def flag_fields() -> dict[str, FieldPath]:
 
 
 def section(table: Table, *path: str) -> Table:
-    """An empty table if there is none."""
+    """Returns the table at a path, or an empty one if there is none."""
     for key in path:
         inner = table.get(key)
         table = inner if isinstance(inner, Table) else Table(table.origin_of(key))
@@ -47,7 +47,7 @@ def with_value(
     spelling: str | None = None,
     keep_null: bool = False,
 ) -> Table:
-    """A copy with one field set. None removes the field, unless `keep_null`."""
+    """Returns a copy with one field set. None removes the field, unless `keep_null`."""
     key, copy = path[0], Table(table.origin)
     copy.overlay(table)
     if len(path) > 1:
@@ -60,7 +60,10 @@ def with_value(
 
 
 def overlaid(under: Table, over: Table) -> Table:
-    """Tables merge, other values replace, and None removes. `over` may use dotted keys, as TOML does."""
+    """Lays one table over another.
+
+    Tables merge, other values replace, and None removes. `over` may use dotted keys, as TOML does.
+    """
     merged = under
     for dotted, value in over.items():
         path, origin = tuple(dotted.split(".")), over.origin_of(dotted)

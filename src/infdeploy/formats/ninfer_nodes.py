@@ -1,4 +1,4 @@
-"""NInfer's [distributed] table, seen as hosts: the coordinator first, then the others as they are listed."""
+"""Reads NInfer's [distributed] table as a list of hosts: the coordinator first, then the others as listed."""
 
 from __future__ import annotations
 
@@ -32,6 +32,6 @@ def _device(rank: Mapping[str, Any]) -> int:
 
 
 def _seconds(duration: int | str) -> int:
-    """One that is no duration has been reported already."""
+    """Converts a duration to seconds. It returns 0 for an invalid one, which has been reported already."""
     found = re.fullmatch(r"([0-9]{1,30}(?:\.[0-9]{1,30})?) *(ms|s|)", str(duration))
     return math.ceil(float(found[1]) / (1 if found[2] == "s" else 1000)) if found else 0

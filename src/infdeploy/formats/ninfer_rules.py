@@ -1,4 +1,4 @@
-"""The rules of an NInfer file that a schema cannot state."""
+"""Checks the rules of an NInfer file that a schema cannot state."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _UINT64 = 1 << 64
 
 
 def check_types_are_exact(written: Any, overlay: Any, checked: Any, findings: Findings) -> None:
-    """Unlike the other formats, NInfer takes no "8" for 8 and no "true" for true."""
+    """Reports each value that had to be converted.
+
+    Unlike the other formats, NInfer takes no "8" for 8 and no "true" for true.
+    """
     for key, value in written.items() if isinstance(written, Table) else enumerate(written):
         over = overlay.get(str(key)) if isinstance(overlay, Table) else None
         is_replaced = isinstance(overlay, Table) and any(dotted.split(".")[0] == key for dotted in overlay)

@@ -1,4 +1,4 @@
-"""`${NAME}` in a template."""
+"""Fills in `${NAME}` in a template."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Placeholders:
         return _PLACEHOLDER.sub(replacement, text)
 
     def fill(self, value: Any, origin: Origin, leave: Callable[[Table, str], bool]) -> Any:
-        """A filled copy, but for the entries that `leave` picks."""
+        """Returns a filled copy, but for the entries that `leave` picks."""
         if isinstance(value, Table):
             table = Table(value.origin)
             for key, item in value.items():
@@ -59,7 +59,7 @@ def fill_address(text: str, host: str, port: int) -> str:
 
 
 def mark_home(path: str) -> str:
-    """No shell will be there to expand `~`."""
+    """Replaces a leading `~` with the mark for the home folder, as no shell will be there to expand it."""
     return HOME_MARK + path[1:] if path.startswith("~/") else path
 
 

@@ -102,7 +102,7 @@ def _has_only_keywords(call: ast.AST) -> bool:
 
 
 def _given_as(tree: ast.Module, name: str) -> Iterator[ast.expr]:
-    """Every value that is passed under this name, as a keyword or in a dictionary."""
+    """Yields every value that is passed under this name, as a keyword or in a dictionary."""
     for node in ast.walk(tree):
         if isinstance(node, ast.keyword) and node.arg == name:
             yield node.value
@@ -158,7 +158,7 @@ class _Values:
         return Size(value if type(value) is int else None, Origin(path, entry.lineno))
 
     def _entry(self, mapping: ast.expr, key: str) -> ast.expr | None:
-        """The key's value; None if the mapping surely lacks it."""
+        """Returns the key's value, or None if the mapping surely lacks it."""
         self._steps += 1
         node = self.followed(mapping, key)
         parts: list[tuple[object, ast.expr]]

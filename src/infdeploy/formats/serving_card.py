@@ -1,4 +1,4 @@
-"""The serving card, in the specification's dialect and in the registry's."""
+"""Reads a serving card, in the specification's dialect or in the registry's."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ def _flag_tables(card: Table) -> list[Table]:
 
 
 def _without_empty_sections(card: Table) -> Table:
-    """A heading with every line under it commented out."""
+    """Removes each heading that has every line under it commented out."""
     for table in (card, *_flag_tables(card)):
         for key in [key for key, value in table.items() if value is None and (table is card or key in _NOT_FLAGS)]:
             del table[key]
@@ -95,7 +95,7 @@ def _without_empty_sections(card: Table) -> Table:
 
 
 def _warn_of_unknown_keys(card: Table, findings: Findings) -> None:
-    """Cards in the wild carry keys of their own, so these are not errors."""
+    """Warns of keys that are not used. Cards in the wild carry keys of their own, so these are not errors."""
     known = resolve(reference_to("serving-card", ""))["properties"]
     sections = [(card, known), (card.get("prerequisites", Table()), known["prerequisites"]["properties"])]
     for table, keys in sections:
@@ -145,13 +145,13 @@ def _requirements(card: Table, hardware: Hardware, findings: Findings) -> Requir
 
 
 def _located(name: str, requirements: Requirements) -> str:
-    """A nickname may be the last part of a prerequisite."""
+    """Returns the prerequisite whose last part is this nickname, or else the name itself."""
     places = (*requirements.paths, *requirements.repositories)
     return next((place for place in places if posixpath.basename(place.rstrip("/")) == name), name)
 
 
 def _model(card: Table, serving: Table, requirements: Requirements) -> tuple[str, bool]:
-    """The weights, and whether an engine could load them by that name."""
+    """Returns the weights, and whether an engine could load them by that name."""
     named = [*(str(serving[key]) for key in _MODEL_KEYS if key in serving), card["model"]]
     hub = card.get("huggingface", {})
     # A quantized card's `huggingface.model` is often the unquantized original, which would not fit.

@@ -1,4 +1,4 @@
-"""How to serve one model, whatever file it came from."""
+"""Defines `Template`, which says how to serve one model, whatever file it came from."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from infdeploy.findings import NOWHERE, Finding, Origin
 
 @dataclass(frozen=True)
 class Setting:
-    """One engine flag. `value` is as in a service's `args`: a switch, None to remove it, text, a list or a mapping."""
+    """Holds one engine flag.
+
+    `value` is as in a service's `args`: a switch, None to remove it, text, a list or a mapping.
+    """
 
     flag: str
     value: Any
@@ -25,7 +28,7 @@ class Setting:
 
     @property
     def key(self) -> str:
-        """The same for every way to write the flag."""
+        """Returns the flag's name, which is the same for every way to write it."""
         return flag_key(self.flag)
 
 
@@ -35,7 +38,7 @@ def flag_key(flag: str) -> str:
 
 @dataclass(frozen=True)
 class Requirements:
-    """What a template asks of each host that a replica is placed on. None asks nothing."""
+    """Holds what a template asks of each host that a replica is placed on. None asks nothing."""
 
     gpus: int | None = None
     # Of each GPU, as it is sold.
@@ -56,7 +59,7 @@ class Requirements:
 
 @dataclass(frozen=True)
 class Speculation:
-    """Speculative decoding, in words that each role turns into its own flags."""
+    """Describes speculative decoding, in words that each role turns into its own flags."""
 
     origin: Origin
     method: str | None = None
@@ -67,7 +70,7 @@ class Speculation:
 
 @dataclass(frozen=True)
 class Capacity:
-    """The most that one replica was tested with, or is set to take."""
+    """Holds the most that one replica was tested with, or is set to take."""
 
     max_concurrent: int | None = None
     context_limit: int | None = None
@@ -86,7 +89,7 @@ class Benchmark:
 
 @dataclass(frozen=True)
 class Sampling:
-    """The parameters of infdeploy's own requests."""
+    """Holds the parameters of infdeploy's own requests."""
 
     ordinary: Mapping[str, float] = field(default_factory=dict)
     # As near to repeatable as the template allows.
@@ -95,7 +98,7 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Overrides:
-    """What a service lays over its template, where that changes what is valid in the template."""
+    """Holds what a service lays over its template, where that changes what is valid in the template."""
 
     model: str | None = None
     args: Table = field(default_factory=Table)

@@ -1,4 +1,4 @@
-"""The first thing that a host runs: it imports the rest from memory, and keeps it compiled for the next run.
+"""Imports the rest of `hostside` from memory, and keeps it compiled for the next run. A host runs this first.
 
 It is sent as text and run before its package exists, so it imports nothing of ours and as little else as it can.
 """
@@ -26,12 +26,15 @@ SOURCES_MARK = b"#"
 
 
 def bytecode_version() -> str:
-    """Releases of one minor version of Python share their compiled form."""
+    """Names the compiled form that this Python reads.
+
+    Releases of one minor version of Python share their compiled form.
+    """
     return f"{sys.implementation.cache_tag}.{sys.version_info.releaselevel}"
 
 
 class Sources:
-    """`files` maps a module's name to whether it is a package, whether it is compiled, and that, compressed."""
+    """Is the importer of our modules. `Files` says how each one is held."""
 
     def __init__(self, digest: str, root: str | None) -> None:
         self._stamp, self._has_news = f"{digest} {sys.version}\n".encode(), False
@@ -40,7 +43,10 @@ class Sources:
         self._files = self._read(root) or self._receive()
 
     def keep(self, root: str) -> None:
-        """For runs that change the host. Losing this file costs only time."""
+        """Saves the compiled modules in the state folder, in runs that change the host.
+
+        Losing this file costs only time.
+        """
         if not self._has_news:
             return
         self._has_news, draft = False, f"{root}/.agent.{os.getpid()}"

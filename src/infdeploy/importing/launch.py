@@ -1,4 +1,4 @@
-"""One start of a server, whatever told of it."""
+"""Defines `Launch`, which describes one start of a server, whichever file or process it was read from."""
 
 from __future__ import annotations
 
@@ -44,7 +44,10 @@ class Container:
 
 @dataclass(frozen=True)
 class Launch:
-    """Until it has a `command`, it is the surroundings that one would start in."""
+    """Describes how a server is started.
+
+    Until it has a `command`, it holds the surroundings that one would start in.
+    """
 
     origin: Origin
     argv: tuple[str, ...] = field(default=(), repr=False)
@@ -71,7 +74,7 @@ class Launch:
         return replace(self, left=(*self.left, finding))
 
     def lacking(self, path: str, origin: Origin | None = None) -> Self:
-        """For a file of variables that cannot be read here."""
+        """Returns a copy with a warning that a file of variables cannot be read here."""
         return self.leaving(f"{path} is not at hand, so what it sets is missing", "put a copy beside this file", origin)
 
     def absolute(self, path: str) -> str:

@@ -1,4 +1,4 @@
-"""The host's Docker engine: what it can do, its containers, and pulling images."""
+"""Talks to the host's Docker engine: asks what it can do, inspects containers and pulls images."""
 
 from __future__ import annotations
 
@@ -69,7 +69,10 @@ def uses_containerd_store(engine: Json) -> bool:
 
 
 def image_folder(engine: Json) -> str:
-    """Where layers go. The host's containerd keeps them under a root of its own, whatever Docker's `data-root` is."""
+    """Returns the folder where layers go.
+
+    The host's containerd keeps them under a root of its own, whatever Docker's `data-root` is.
+    """
     is_started_by_docker = "/docker/containerd/" in (engine.get("Containerd") or {}).get("Address", "")
     if not uses_containerd_store(engine) or is_started_by_docker:
         return str(engine["DockerRootDir"])
@@ -82,19 +85,22 @@ def image_folder(engine: Json) -> str:
 
 
 def _is_pulled(found: Json) -> bool:
-    """containerd's store gives every image `RepoDigests`, and says under `Identity` where one came from."""
+    """Returns whether an image came from a registry.
+
+    containerd's store gives every image `RepoDigests`, and says under `Identity` where one came from.
+    """
     if found.get("Identity") is not None:
         return bool(found["Identity"].get("Pull"))
     return bool(found.get("RepoDigests"))
 
 
 def layer_chains() -> list[list[str]]:
-    """Each image's layers, from the bottom."""
+    """Returns each image's layers, from the bottom."""
     return [(image(one["Id"]) or {}).get("RootFS", {}).get("Layers") or [] for one in _get("/images/json")]
 
 
 def stored_login(server: str) -> RegistryLogin | None:
-    """What `docker login` or a credential helper has for a registry."""
+    """Returns what `docker login` or a credential helper has for a registry."""
     key = _login_key(server)
     with contextlib.suppress(HostError, OSError, ValueError, LookupError, subprocess.SubprocessError):
         config = (
@@ -118,7 +124,10 @@ def container(name: str) -> Json | None:
 
 
 def owns_port(found: Json | None, port: int) -> bool:
-    """Docker holds the published port from the start, so the listener that counts is inside the container."""
+    """Returns whether the server in a container listens on its port.
+
+    Docker holds the published port from the start, so the listener that counts is inside the container.
+    """
     if not found or not found["State"]["Running"]:
         return False
     pid = found["State"]["Pid"]
@@ -131,7 +140,7 @@ def owns_port(found: Json | None, port: int) -> bool:
 
 
 def ensure_image(call: Call, name: str, auth: RegistryLogin | None) -> None:
-    """An image that is present is not pulled again, so a tag that moved upstream cannot change a release."""
+    """Pulls an image unless it is present, so that a tag which moved upstream cannot change a release."""
     if image(name):
         return
     # Most runs pull nothing, and are spared this import.
@@ -159,7 +168,10 @@ def ensure_image(call: Call, name: str, auth: RegistryLogin | None) -> None:
 
 
 def pull_failure(name: str, output: Sequence[str]) -> HostError:
-    """Only `pull-failed` may be got round by sending the layers: the others would fail the same way again."""
+    """Turns the output of a failed pull into an error.
+
+    Only `pull-failed` may be got round by sending the layers: the others would fail the same way again.
+    """
     said, log = "\n".join(output).lower(), output[-5:]
     if "no space left on device" in said or "disk quota exceeded" in said:
         return HostError("disk-full", f"Docker's disk has no room for {name}", "run `infdeploy gc`, or free space", log)
@@ -183,12 +195,15 @@ def _login_key(server: str) -> str:
 
 
 def create(name: str, settings: Json) -> None:
-    """A container like one that was inspected. No command line can say all of that."""
+    """Creates a container like one that was inspected. No command line can say all of that."""
     _get(f"/containers/create?name={quote(name)}", json.dumps(settings).encode())
 
 
 def _get(path: str, body: bytes | None = None) -> Any:
-    """None for 404. The engine's own API is used for reading, as it is polled and the program is slow to start."""
+    """Asks the engine's API, and returns None for 404.
+
+    The API is used because it is polled, and the program is slow to start.
+    """
     address = os.environ.get("DOCKER_HOST", "")
     try:
         socket = address[len("unix://") :] if address.startswith("unix://") else _SOCKET
@@ -210,7 +225,10 @@ def _has_cdi_devices(info: Json) -> bool:
 
 
 def _can_lift_memlock() -> bool:
-    """Where root cannot, a container that asks for it does not start."""
+    """Returns whether root may lock unlimited memory.
+
+    Where it may not, a container that asks for that does not start.
+    """
     try:
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
     except (OSError, ValueError):

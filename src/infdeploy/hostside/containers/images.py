@@ -39,7 +39,7 @@ def describe_image(
 
 
 def find_image(call: Call, store: Store, names: Sequence[str]) -> ImageOnHost:
-    """What the host has of a pinned image, and where one would go."""
+    """Says what the host has of a pinned image, and where one would go."""
     info, found = docker.info(), next(filter(None, map(docker.image, names)), None)
     # containerd's store wants every layer in an archive, even those that it has.
     skips_layers = not found and not docker.uses_containerd_store(info)
@@ -66,7 +66,7 @@ def pull_image(
 
 
 def missing_layers(call: Call, store: Store, parts: Sequence[ImagePart]) -> dict[str, WantedBlob]:
-    """Each part that has yet to be sent, with where it goes and how much of it is there."""
+    """Lists each part that has yet to be sent, with where it goes and how much of it is there."""
     blobs = {part["digest"]: _incoming(store, part) for part in parts}
     return {
         digest: {"path": blob.path, "held": blob.bytes_held()} for digest, blob in blobs.items() if blob.is_missing()
@@ -74,7 +74,7 @@ def missing_layers(call: Call, store: Store, parts: Sequence[ImagePart]) -> dict
 
 
 def load_image(call: Call, store: Store, tag: str, build: ImageBuild, sent: Sequence[ImagePart]) -> None:
-    """`sent` are those of the layers that Docker does not have already."""
+    """Loads an image into Docker from parts that were sent. `sent` are the layers that Docker does not have already."""
     call.progress("loading the image")
     paths = {_incoming(store, part).path for part in (build["config"], *sent)}
     names = [os.path.basename(_incoming(store, part).path) for part in (build["config"], *build["layers"])]
@@ -94,7 +94,7 @@ def _incoming(store: Store, part: ImagePart) -> Blob:
 
 
 def is_insecure(call: Call, store: Store, repository: str) -> bool:
-    """Whether this host's Docker takes that registry without a good certificate."""
+    """Returns whether this host's Docker takes that registry without a good certificate."""
     server, config = split_repository(repository)[0], docker.info().get("RegistryConfig") or {}
     if server in (config.get("IndexConfigs") or {}):
         return not config["IndexConfigs"][server]["Secure"]

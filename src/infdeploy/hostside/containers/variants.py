@@ -14,7 +14,7 @@ _ROOTLESS_SOCKETS = "/run/user/*/docker.sock"
 
 
 def answering(engine: Json) -> str | None:
-    """From the `/info` of an engine that answers."""
+    """Names the variant of an engine that answers, from its `/info`."""
     if _is_podman():
         return "podman"
     if "name=rootless" in (engine.get("SecurityOptions") or ()):
@@ -23,7 +23,7 @@ def answering(engine: Json) -> str | None:
 
 
 def installed() -> str | None:
-    """For a host where none answers."""
+    """Names the variant that is installed on a host where no engine answers."""
     if _is_podman():
         return "podman"
     if glob.glob(_ROOTLESS_SOCKETS):
@@ -32,7 +32,7 @@ def installed() -> str | None:
 
 
 def _is_podman() -> bool:
-    """Its `docker` is a short script, or a link."""
+    """Returns whether `docker` is Podman's, which is a short script or a link."""
     program = shutil.which("docker")
     if not program:
         return False

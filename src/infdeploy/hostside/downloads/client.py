@@ -1,4 +1,7 @@
-"""HTTP downloads that resume and are verified. Hosts use this, and so does the operator's machine in their place."""
+"""Downloads files over HTTP, resuming and verifying them.
+
+Hosts use this, and so does the operator's machine in their place.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ class Refused(HostError):
 
 
 class Blob(NamedTuple):
-    """A file named by its hash: SHA-256, or git's SHA-1 where the name is that short."""
+    """Is a file named by its hash: SHA-256, or git's SHA-1 where the name is that short."""
 
     path: str
     size: int
@@ -46,7 +49,7 @@ class Blob(NamedTuple):
         return not (os.path.isfile(self.path) and os.path.getsize(self.path) == self.size)
 
     def bytes_held(self) -> int:
-        """Of an unfinished transfer."""
+        """Returns how many bytes an unfinished transfer has."""
         return min(os.path.getsize(self.partial), self.size) if os.path.isfile(self.partial) else 0
 
     def finish(self) -> None:
@@ -63,7 +66,7 @@ class Blob(NamedTuple):
 
     @contextlib.contextmanager
     def appending(self) -> Iterator[IO[bytes]]:
-        """Locked, as hosts may share a cache over the network."""
+        """Opens the partial file for appending, with a lock, as hosts may share a cache over the network."""
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
         with open(self.partial, "ab") as stream:
             deadline = time.monotonic() + 4 * 3600
@@ -98,7 +101,7 @@ class Client:
             ) from None
 
     def fetch(self, url: str, headers: Mapping[str, str], blob: Blob, advance: Callable[[int], None]) -> None:
-        """`advance` is told of each piece, and may raise to stop the download."""
+        """Downloads a blob unless it is there. `advance` is told of each piece, and may raise to stop the download."""
         if not blob.is_missing():
             return
         with blob.appending() as stream:
@@ -139,7 +142,10 @@ class Client:
 
 
 class _Proxies(urllib.request.ProxyHandler):
-    """urllib takes exceptions only from this process's own environment."""
+    """Applies the given proxies and their exceptions.
+
+    urllib takes exceptions only from this process's own environment.
+    """
 
     def __init__(self, proxies: dict[str, str]) -> None:
         super().__init__(proxies)
@@ -151,7 +157,7 @@ class _Proxies(urllib.request.ProxyHandler):
 
 
 class _Redirects(urllib.request.HTTPRedirectHandler):
-    """Large files are on other servers, which must not see the token."""
+    """Follows redirects, and drops the token on the way to another server. Large files are on such servers."""
 
     def redirect_request(
         self,

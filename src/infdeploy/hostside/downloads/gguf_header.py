@@ -1,4 +1,4 @@
-"""Reads a GGUF file's header, and words what it says as a config.json would."""
+"""Reads a GGUF file's header, and gives what it says in the keys of a config.json."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class _Cursor:
 
 
 def read_gguf_config(read_prefix: Callable[[int], bytes], size: int) -> Json:
-    """Raises ValueError, saying what is wrong with the file."""
+    """Returns the model's configuration. Raises ValueError, saying what is wrong with the file."""
     cursor = _Cursor(read_prefix, size)
     if cursor.take(4) != b"GGUF":
         raise ValueError("it does not start as a GGUF file does")

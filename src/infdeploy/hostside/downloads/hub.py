@@ -1,4 +1,4 @@
-"""A model hub, through the few routes that Hugging Face and its mirrors all have."""
+"""Talks to a model hub, through the few routes that Hugging Face and its mirrors all have."""
 
 from __future__ import annotations
 
@@ -45,7 +45,10 @@ class Hub:
             return str(commit)
 
     def listing(self, repo: str, revision: str = "main") -> HubListing:
-        """`blob` is each file's name in a cache: its SHA-256 if it is large, else its git hash."""
+        """Lists the files of a revision.
+
+        `blob` is each file's name in a cache: its SHA-256 if it is large, else its git hash.
+        """
         commit = revision if _HASH.fullmatch(revision) else self.commit(repo, revision)
         url: str | None = f"{self.endpoint}/api/models/{repo}/tree/{commit}?recursive=true"
         files = []
@@ -57,7 +60,7 @@ class Hub:
         return {"commit": commit, "files": files}
 
     def read(self, repo: str, commit: str, path: str, limit: int) -> bytes:
-        """A file's first `limit` bytes."""
+        """Returns a file's first `limit` bytes."""
         headers = {**self._headers, "Range": f"bytes=0-{limit - 1}"}
         with self._explained(repo), self._client.open(self._url(repo, commit, path), headers, 60) as response:
             return response.read(limit)
@@ -70,7 +73,10 @@ class Hub:
         return f"{self.endpoint}/{repo}/resolve/{commit}/{quote(path)}"
 
     def _json(self, url: str) -> tuple[Any, str | None]:
-        """The answer, and its next page. A mirror may link to the hub behind it, so only the query is taken."""
+        """Returns the answer, and the address of its next page.
+
+        A mirror may link to the hub behind it, so only the query is taken.
+        """
         try:
             return self._page(url)
         except Refused as error:

@@ -38,7 +38,7 @@ class FileReader(Protocol):
 
 
 def describe_path(path: str | os.PathLike[str]) -> ModelDescription:
-    """A folder with config.json and weights (or only their index), or a GGUF file or any of its parts."""
+    """Describes a folder with config.json and weights (or only their index), or a GGUF file or any of its parts."""
     path = os.path.expanduser(path)
     if not os.path.exists(path):
         raise HostError("model-missing", f"there is no model at {path}", "correct the path, or put the model there")
@@ -62,7 +62,10 @@ def describe_path(path: str | os.PathLike[str]) -> ModelDescription:
 def describe_repository(
     hub: FileReader, repo: str, listing: HubListing, variant: str | None = None
 ) -> ModelDescription:
-    """`variant` picks among a repository's GGUF files, as the Q4_K_M of `owner/name:Q4_K_M` does."""
+    """Describes a model on a hub.
+
+    `variant` picks among a repository's GGUF files, as the Q4_K_M of `owner/name:Q4_K_M` does.
+    """
     sizes = {file["path"]: file["size"] for file in listing["files"]}
     return _Files(repo, sizes, lambda name, limit: hub.read(repo, listing["commit"], name, limit)).describe(variant)
 
@@ -112,7 +115,7 @@ class _Files:
         return _description(config, weights, pooling=False)
 
     def _lacks_chat_template(self) -> bool:
-        """True only where the tokenizer's files leave no doubt."""
+        """Returns whether the tokenizer's files leave no doubt that the model has no chat template."""
         # Mistral's tokenizers and DeepSeek's `encoding` folder have code in place of a template.
         others = r"chat_template\.|tekken\.json|tokenizer\.model\.v|encoding/"
         if "tokenizer_config.json" not in self._sizes or any(re.match(others, name) for name in self._sizes):
@@ -152,7 +155,10 @@ class _Files:
         return None
 
     def _indexed(self, index_name: str, present: list[str]) -> tuple[list[str], int]:
-        """Files' sizes come first: a quantized model often carries the index, or the total, of its original."""
+        """Returns the weight files that an index names, and their size.
+
+        Files' sizes come first: a quantized model often carries the index, or the total, of its original.
+        """
         index = self._json(index_name)
         shards, metadata = index.get("weight_map"), index.get("metadata")
         named = {str(name) for name in shards.values()} if isinstance(shards, dict) else set()
@@ -221,7 +227,10 @@ def _is_variant(name: str, variant: str) -> bool:
 
 
 def _trimmed(value: Any, depth: int = 0) -> Any:
-    """Label maps and lists of modules can be megabytes, and say nothing about size."""
+    """Returns a config without its long lists and maps.
+
+    Label maps and lists of modules can be megabytes, and say nothing about size.
+    """
     if not isinstance(value, (dict, list)):
         return value
     if depth > 6 or (depth and len(value) > _MOST_ITEMS):

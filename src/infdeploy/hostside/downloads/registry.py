@@ -1,4 +1,4 @@
-"""A container registry: what a tag points at, and its layers. It needs no Docker."""
+"""Asks a container registry what a tag points at, and downloads layers. It needs no Docker."""
 
 from __future__ import annotations
 
@@ -36,7 +36,10 @@ class Registry:
         insecure: bool = False,
         proxies: Mapping[str, str] | None = None,
     ) -> None:
-        """`insecure` is Docker's word: any certificate will do, and failing that, plain HTTP."""
+        """Makes a client for one repository.
+
+        With `insecure`, as in Docker, any certificate will do, and failing that, plain HTTP.
+        """
         server, self._name = split_repository(repository)
         self._repository, self._headers = repository, dict(_MANIFESTS)
         self._basic = auth and base64.b64encode(f"{auth['username']}:{auth['password']}".encode()).decode()
@@ -52,7 +55,10 @@ class Registry:
         self._bases = [f"{scheme}://{address}/v2/{self._name}" for scheme in schemes]
 
     def describe(self, reference: str, architecture: str) -> RegistryImage:
-        """Of a tag or digest. It has `id`, `env` and `layers` only if it is built for that architecture."""
+        """Describes the image at a tag or digest.
+
+        It has a `build` and `env` only if it is built for that architecture.
+        """
         with self._explained(reference):
             body = self._get(f"manifests/{reference}")
             digest, manifest = "sha256:" + hashlib.sha256(body).hexdigest(), json.loads(body)
@@ -97,7 +103,10 @@ class Registry:
         return self._authorized(read)
 
     def _authorized(self, request: Callable[[str], Answer]) -> Answer:
-        """Tokens last minutes, so any request may be the one that has to log in."""
+        """Makes a request, and logs in first if the registry asks for that.
+
+        Tokens last minutes, so any request may be the one that has to log in.
+        """
         try:
             return request(self._bases[0])
         except Refused as refusal:
@@ -143,7 +152,7 @@ def _schemes(bases: Sequence[str]) -> tuple[str, ...]:
 
 
 def _checked(digest: str) -> str:
-    """A digest becomes a file's name."""
+    """Returns a digest if it is well formed, which matters because it becomes a file's name."""
     if not _DIGEST.fullmatch(digest):
         raise ValueError(digest)
     return digest

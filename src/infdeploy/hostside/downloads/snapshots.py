@@ -1,4 +1,4 @@
-"""A model's revision in Hugging Face's cache layout, so that engines find it as if they had fetched it."""
+"""Stores a model's revision in Hugging Face's cache layout, so that engines find it as if they had fetched it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ class Snapshot:
         self.path = f"{self.folder}/snapshots/{commit}"
 
     def as_owner(self) -> ContextManager[None]:
-        """The service's account owns the cache, so root must not follow what it finds there."""
+        """Returns a context in which files are used as the cache's owner.
+
+        The service's account owns the cache, so root must not follow what it finds there.
+        """
         return accounts.acting_as_owner_of(
             self.folder if os.path.lexists(self.folder) else os.path.dirname(self.folder)
         )
@@ -38,7 +41,7 @@ class Snapshot:
         return Blob(f"{self.folder}/blobs/{file['blob']}", file["size"])
 
     def missing(self, files: Sequence[HubFile]) -> list[HubFile]:
-        """One file for each blob that is not here."""
+        """Returns one file for each blob that is not here."""
         absent = (file for file in files if not self._has(file) and self.blob(file).is_missing())
         return list({file["blob"]: file for file in absent}.values())
 
@@ -63,7 +66,10 @@ class Snapshot:
                     os.symlink(os.path.relpath(self.blob(file).path, os.path.dirname(path)), path)
 
     def name_as(self, revision: str) -> None:
-        """For engines that look a branch up in the cache. TGI looks even a commit up there."""
+        """Records the commit under a revision's name, for engines that look a branch up in the cache.
+
+        TGI looks even a commit up there.
+        """
         if os.path.isdir(self.path):
             with self.as_owner():
                 for name in {revision, self.commit}:
@@ -75,7 +81,10 @@ class Snapshot:
 
 
 def point_at_pins(release: StoredRelease) -> None:
-    """Done at the switch, not while staging, so that an old release that restarts still finds its own."""
+    """Points the cache's revision names at a release's pinned commits.
+
+    A switch does this, and staging does not, so that an old release that restarts still finds its own.
+    """
     for reference, commit in pinned_models(release).items():
         repo, _, revision = reference.partition("@")
         if commit:
@@ -83,7 +92,7 @@ def point_at_pins(release: StoredRelease) -> None:
 
 
 class Meter:
-    """Reports how far a transfer is, about once a second. It is also what stops one that nobody waits for."""
+    """Reports how far a transfer is, about once a second, and stops a transfer that nobody waits for."""
 
     def __init__(self, what: str, total: int, done: int, report: Callable[[str], None], stop: threading.Event) -> None:
         self._what, self._total, self._done, self._report, self._stop = what, total, done, report, stop

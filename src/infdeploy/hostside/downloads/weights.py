@@ -1,4 +1,4 @@
-"""Which of a repository's files an engine loads, and where a cache has them."""
+"""Works out which of a repository's files an engine loads, and where a cache has them."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def lost_models(release: StoredRelease) -> list[str]:
 
 
 def needed_files(files: Sequence[HubFile], load_format: str | None = None) -> list[HubFile]:
-    """Configuration, tokenizer and code, and one copy of the weights. The format `dummy` has no weights."""
+    """Chooses the configuration, tokenizer and code, and one copy of the weights. The format `dummy` has no weights."""
     usable = [file for file in files if not _OF_NO_USE.search(file["path"]) and not _OTHER_FOLDERS.match(file["path"])]
     weights = [file for file in usable if _WEIGHTS.search(file["path"]) and not _TRAINING_STATE.search(file["path"])]
     small = [file for file in usable if not _WEIGHTS.search(file["path"])]
@@ -51,7 +51,10 @@ def needed_files(files: Sequence[HubFile], load_format: str | None = None) -> li
 
 
 def _is_side_weight(file: HubFile, main_ending: str) -> bool:
-    """Such as the heads of an embedding model, which may be in PyTorch's format whatever the rest is in."""
+    """Returns whether a file holds small further weights.
+
+    An embedding model's heads may be in PyTorch's format, whatever the rest is in.
+    """
     path = file["path"]
     is_other_kind = path.endswith((".pt", ".pth", ".bin")) and not path.endswith(main_ending)
     is_other_copy = path.startswith(("pytorch_model", "consolidated", "adapter_model"))

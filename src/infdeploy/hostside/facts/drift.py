@@ -1,4 +1,4 @@
-"""What `drift` asks of a host."""
+"""Answers what `drift` asks of a host."""
 
 from __future__ import annotations
 

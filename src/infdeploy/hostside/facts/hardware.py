@@ -1,4 +1,4 @@
-"""The health of a host's GPUs and disks."""
+"""Reads the health of a host's GPUs and disks."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _KERNEL_LOGS = (["dmesg"], ["journalctl", "--dmesg", "--quiet", "--no-pager", "-
 
 
 def of_gpus() -> GpuHealth | None:
-    """`cards` by index, and the Xid events of those that nvidia-smi no longer lists as `stray_xids`."""
+    """Returns each GPU's readings, and the Xid events of GPUs that nvidia-smi no longer lists."""
     if not shutil.which("nvidia-smi"):
         return None
     xids = _recent_xids()
@@ -76,5 +76,8 @@ def _recent_xids() -> dict[str, list[int]]:
 
 
 def _slot(bus_id: str) -> str:
-    """nvidia-smi writes 00000000:3B:00.0 where the kernel has 0000:3b:00."""
+    """Returns a PCI address in the kernel's form.
+
+    nvidia-smi writes 00000000:3B:00.0 where the kernel has 0000:3b:00.
+    """
     return bus_id.lower().partition(".")[0][-len("0000:3b:00") :]

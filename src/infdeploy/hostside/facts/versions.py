@@ -1,4 +1,4 @@
-"""The version of an engine that is installed on the host, read from its package's metadata. Nothing is run."""
+"""Reads the version of an installed engine from its package's metadata. Nothing is run."""
 
 from __future__ import annotations
 

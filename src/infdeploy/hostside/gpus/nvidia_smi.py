@@ -1,4 +1,4 @@
-"""The host's GPUs and the processes on them, from nvidia-smi."""
+"""Asks nvidia-smi for the host's GPUs and the processes on them."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ def last_seen_driver() -> str | None:
 
 
 def processes() -> list[tuple[str, int, str]]:
-    """The GPU's UUID, the process id and its name, for each process that holds GPU memory."""
+    """Returns the GPU's UUID, the process id and its name, for each process that holds GPU memory."""
     status, lines = query("compute-apps", ("gpu_uuid", "pid", "process_name"))
     if status:
         raise HostError("driver", _complaint(lines), "repair the driver, or reboot the host")
@@ -98,7 +98,7 @@ def processes() -> list[tuple[str, int, str]]:
 
 @contextlib.contextmanager
 def starting_on(indices: Iterable[int]) -> Iterator[None]:
-    """One start at a time on a shared GPU: an engine measures free memory, and fails if it moves meanwhile."""
+    """Allows one start at a time on a shared GPU. An engine measures free memory, and fails if that moves meanwhile."""
     with contextlib.ExitStack() as held:
         for index in sorted(indices):
             held.enter_context(exclusively(f"GPU {index}"))
@@ -106,7 +106,10 @@ def starting_on(indices: Iterable[int]) -> Iterator[None]:
 
 
 def _gpu_rows() -> tuple[list[dict[str, str]], list[str]]:
-    """A lost GPU is a line of complaint among the healthy ones' rows."""
+    """Returns a row for each GPU, and nvidia-smi's complaints.
+
+    A lost GPU is a line of complaint among the healthy ones' rows.
+    """
     for known in reversed(range(len(_NEWER_FIELDS) + 1)):
         fields = (*_FIELDS, *_NEWER_FIELDS[:known], "name")
         status, lines = query("gpu", fields)
@@ -120,7 +123,7 @@ def _gpu_rows() -> tuple[list[dict[str, str]], list[str]]:
 
 
 def _cuda_version() -> str | None:
-    """The newest CUDA that the driver runs. Driver 610 renamed the line, and old ones have no --version."""
+    """Returns the newest CUDA that the driver runs. Driver 610 renamed the line, and old ones have no --version."""
     for options in (["--version"], []):
         found = re.search(r"CUDA (?:UMD )?version\s*:\s*(\d+\.\d+)", "\n".join(_smi(*options)[1]), re.IGNORECASE)
         if found:
@@ -139,7 +142,7 @@ def _nvlinks(matrix: list[str]) -> dict[int, list[int]]:
 
 
 def number(cell: str) -> float | None:
-    """None for `[N/A]` and its kin, as a GB10 gives for its memory."""
+    """Reads a cell as a number. It returns None for `[N/A]` and the like, which a GB10 gives for its memory."""
     return float(cell) if re.fullmatch(r"\d+(\.\d+)?", cell) else None
 
 

@@ -15,10 +15,7 @@ _DEVICES = "/dev/nvidia"
 
 
 class GpuWatch:
-    """
-    In a rented container nvidia-smi lists processes by the numbers of another namespace, or lists none at all.
-    So that a server is missing from the list counts only if the list was seen to follow the server before it.
-    """
+    """Follows the processes that hold GPU memory through one switch."""
 
     def __init__(self, call: Call) -> None:
         self._call = call
@@ -31,7 +28,10 @@ class GpuWatch:
         self._lists_our_pids |= bool(self._before & pids)
 
     def wait_until_freed(self, pids: set[int]) -> None:
-        """The driver may hold a process's memory for a good while after the process is gone."""
+        """Waits until these processes hold no GPU memory.
+
+        The driver may hold a process's memory for a good while after the process is gone.
+        """
         deadline = time.monotonic() + _RELEASE_TIMEOUT
         while self._before:
             self._between = _holders() or set()
@@ -44,7 +44,10 @@ class GpuWatch:
             time.sleep(0.2)
 
     def require_use(self, pids: set[int]) -> None:
-        """llama.cpp, for one, serves from the CPU with a healthy face when CUDA fails to start."""
+        """Raises `HostError` if the server holds no GPU memory.
+
+        llama.cpp, for one, serves from the CPU and looks healthy when CUDA fails to start.
+        """
         now = _holders()
         if now is None or now & pids:
             return
@@ -61,7 +64,7 @@ def _holders() -> set[int] | None:
 
 
 def _has_no_device_open(pids: Iterable[int]) -> bool:
-    """Needs no earlier server to compare with. False wherever that cannot be told."""
+    """Returns whether these processes surely have no NVIDIA device open. It needs no earlier server to compare with."""
     if not os.path.exists(f"{_DEVICES}ctl"):
         return False
     opened = []

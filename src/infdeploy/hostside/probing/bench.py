@@ -107,7 +107,7 @@ def bench_replica(call: Call, store: Store, name: str, method: Method) -> Measur
 
 
 def measure(call: Call, target: Target, method: Method, redact: Redactor) -> Measurement:
-    """`rounds` has each round's `concurrency`, `seconds`, `cpu` seconds of ours, and `samples`."""
+    """Measures a server, and returns each round's timings with what the server says that it is."""
     try:
         bench = _Bench(call, target, method)
         bench.run()
@@ -168,7 +168,7 @@ class _Bench:
                 break
 
     def _warm_up(self) -> None:
-        """It also shows how many words make the prompt, and how long an answer there is time for."""
+        """Warms the server up, and learns how many words make the prompt and how long an answer there is time for."""
         for number in range(1, WARMUPS + 1):
             self._call.progress("warming up", f"request {number} of {WARMUPS}")
             sample = generate(self._target, self._prompt(), min(_WARMUP_TOKENS, self.tokens), _REQUEST_TIMEOUT)
@@ -230,7 +230,7 @@ class _Bench:
         return sample
 
     def _prompt(self) -> str:
-        """Unlike every other from its first word on, in this run and the next, so that no cache has it."""
+        """Returns a prompt that differs from every other from its first word on, so that no cache has it."""
         words = " ".join(random.choices(_WORDS, k=self._words))
         return f"{random.getrandbits(32):x} {words}. Write a long story with these words."
 

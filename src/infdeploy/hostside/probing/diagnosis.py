@@ -13,7 +13,7 @@ _LINES_OF_ONE_FAILURE = 2000
 
 
 class Signature(NamedTuple):
-    """`signatures.ini` says what each field means."""
+    """Describes one known failure. `signatures.ini` says what each field means."""
 
     code: str
     logs: tuple[str, ...]
@@ -57,7 +57,7 @@ def signatures() -> list[Signature]:
 
 
 def diagnose(log: Sequence[str], failure: str = "exited") -> Diagnosis | None:
-    """`failure` is the code of the error that is to be explained."""
+    """Returns the known cause that a log shows, if any. `failure` is the code of the error that is to be explained."""
     known = [one for one in signatures() if not one.failures or failure in one.failures]
     anything = re.compile("|".join(re.escape(text) for one in known for text in one.logs))
     serving_since, stuck_since = log_lines.serving_since(log), log_lines.stuck_since(log)

@@ -51,12 +51,12 @@ def latest_line(runner: Runner, since: float) -> str:
 
 
 def _is_news(line: str) -> bool:
-    """Our own probes fill the log of a server that is loading."""
+    """Returns whether a line is the server's own news. Our probes fill the log of a server that is loading."""
     return bool(line.strip()) and not re.search(r"\bGET /", line)
 
 
 def telling_lines(log: list[str]) -> list[str]:
-    """The last lines that name a cause, which may be far above the end, and then the end."""
+    """Returns the last lines that name a cause, which may be far above the end, and then the end."""
     log = [log_lines.without_colours(line).split("\r")[-1][:_WIDEST] for line in log if _is_news(line)]
     recent = log[log_lines.failing_since(log) :]
     if any(map(log_lines.is_exception, recent)):
@@ -87,7 +87,7 @@ def _up_to_last_crash(log: list[str]) -> list[str]:
 
 
 def explained(error: HostError, runner: Runner, since: float | None) -> tuple[HostError, list[str]]:
-    """The error, redacted, with its cause and the telling lines of the log; and the whole log."""
+    """Returns the error, redacted and with its cause and the telling lines of the log; and also the whole log."""
     log: list[str] = []
     if since is not None:
         with contextlib.suppress(HostError):

@@ -1,4 +1,4 @@
-"""Holds a running server against its release.
+"""Compares a running server with its release.
 
 Wrappers, renamed processes and a project's own roles all make a sound server look other than its release says. So
 what differs straight after a start is noted with that start, as `launch`, and is never reported.
@@ -43,7 +43,7 @@ class _Real(NamedTuple):
 def note(
     runner: Runner, release: StoredRelease, status: Status, secrets: Secrets, server: Server, model: str
 ) -> Launch:
-    """For a server that has just proved itself."""
+    """Records how a server looks just after it has proved itself."""
     served = server.served_models()
     launch: Launch = {"model": model if model in served else next(iter(served), None)}
     if not runner.obeys_overrides or not status.overrides:

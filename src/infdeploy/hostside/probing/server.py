@@ -1,4 +1,4 @@
-"""Requests to one server, made on its own host."""
+"""Makes requests to one server, from its own host."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def request_headers(api_key: str | None) -> dict[str, str]:
 
 
 def samples(metrics: str, names: Sequence[str]) -> list[float]:
-    """The values of these metrics, whatever their labels."""
+    """Returns the values of these metrics, whatever their labels."""
     pattern = rf"^(?:{'|'.join(map(re.escape, names)) or '(?!)'})(?:\{{.*\}})? (\d+\.?\d*(?:e[+-]?\d+)?)"
     return list(map(float, re.findall(pattern, metrics, re.MULTILINE)))
 
@@ -60,7 +60,7 @@ class Server:
         self._tls = http.OWN if listening.get("tls") or probe.get("tls") else None
 
     def health(self, timeout: float | None = None) -> int | None:
-        """The health route's status, or None if there is no answer."""
+        """Returns the health route's status, or None if there is no answer."""
         try:
             return self._exchange(self._probe["health_endpoint"], timeout=timeout).status
         except OSError:
@@ -96,7 +96,7 @@ class Server:
             return
 
     def running_requests(self) -> float:
-        """Zero if the engine does not say."""
+        """Returns how many requests the engine is working on, or zero if it does not say."""
         return sum(samples(self.metrics(), self._probe["busy_gauges"])) if self._probe["busy_gauges"] else 0
 
     def metrics(self) -> str:
@@ -106,7 +106,7 @@ class Server:
             return ""
 
     def served_models(self) -> list[str]:
-        """Empty if the server does not say."""
+        """Returns the names of the models that the server lists, if it lists any."""
         try:
             listed = self._exchange(f"{self._prefix}/v1/models", timeout=10).json()["data"]
             return [str(entry["id"]) for entry in listed]
@@ -114,7 +114,7 @@ class Server:
             return []
 
     def model_name(self) -> str:
-        """The name that requests must carry. Only a custom engine has to be asked."""
+        """Returns the name that requests must carry. Only a custom engine has to be asked."""
         wanted: str = self._probe["model"]
         if self._probe["model_is_certain"]:
             return wanted

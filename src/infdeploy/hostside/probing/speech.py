@@ -1,4 +1,4 @@
-"""The request that proves a model which turns speech into text."""
+"""Builds the request that proves a model which turns speech into text."""
 
 from __future__ import annotations
 

@@ -30,7 +30,8 @@ class Sample(NamedTuple):
 
     @property
     def tokens_per_second(self) -> float:
-        """Without the wait for the first token, unless the server held them all back until the end."""
+        """Returns the speed, without the wait for the first token unless the server held them all back until the end.
+        """
         later, span = self.tokens - self.first_tokens, self.last - self.first
         if later > 0 and (span > self.last / 10 or span > 0.1):
             return later / span
@@ -67,14 +68,17 @@ class Refused(HostError):
 
 
 def time_generation(target: Target, prompt: str, tokens: int, timeout: float) -> Sample | None:
-    """None if nothing was generated."""
+    """Times one generation, and returns None if nothing was generated."""
     with contextlib.suppress(HostError):
         return generate(target, prompt, tokens, timeout)
     return None
 
 
 def generate(target: Target, prompt: str, tokens: int, timeout: float) -> Sample:
-    """Raises `HostError` if nothing was generated. When time runs out, what has arrived by then counts."""
+    """Times one generation.
+
+    Raises `HostError` if nothing was generated. When time runs out, what has arrived by then counts.
+    """
     plain = {**request_body(target.task, target.model, prompt, tokens), **target.sampling, "stream": True}
     counted = {**plain, "stream_options": {"include_usage": True}}
     # Not every engine knows the fields that fix an answer's length and have it counted.
@@ -113,7 +117,10 @@ def _stream(target: Target, body: Mapping[str, object], timeout: float) -> Sampl
 
 
 def _read_event(line: bytes) -> tuple[int, dict[str, int], bool]:
-    """The length of its text, any usage, and whether it ends the answer. A server that cannot stream sends one."""
+    """Returns the length of an event's text, any usage, and whether it ends the answer.
+
+    A server that cannot stream sends one event.
+    """
     data = (line[len(b"data:") :] if line.startswith(b"data:") else line).strip()
     if not data.startswith(b"{"):
         return 0, {}, data == b"[DONE]"

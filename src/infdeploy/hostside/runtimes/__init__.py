@@ -1,4 +1,4 @@
-"""The three ways to keep a replica running, behind one interface."""
+"""Chooses the runner that keeps a program running: systemd, Compose, supervisord or one of two special ones."""
 
 from __future__ import annotations
 

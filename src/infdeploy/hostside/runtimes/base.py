@@ -1,3 +1,5 @@
+"""Defines `Runner`, the interface that every runtime implements."""
+
 from __future__ import annotations
 
 import abc
@@ -48,7 +50,7 @@ class Runner(abc.ABC):
 
     @abc.abstractmethod
     def stop(self) -> None:
-        """Returns when the server has ended. Stopping a stopped server is fine."""
+        """Stops the server, and returns when it has ended. Stopping a stopped server is fine."""
 
     def halt(self) -> None:
         """Stops the server for a `start` that follows. If the power fails first, it comes back at boot."""
@@ -62,11 +64,11 @@ class Runner(abc.ABC):
     def log_command(self, lines: int, since: float, follow: bool = False) -> list[str]: ...
 
     def log_lines(self, output: list[str], since: float) -> list[str]:
-        """The log's lines, from what `log_command` printed."""
+        """Returns the log's lines, from what `log_command` printed."""
         return output
 
     def restarts(self, status: Status, since: float) -> int:
-        """How often the runtime has started it again by itself."""
+        """Returns how often the runtime has started it again by itself."""
         return status.restarts
 
     def flush_log(self) -> None:  # noqa: B027 - most runtimes write their logs straight away
@@ -81,7 +83,7 @@ class Runner(abc.ABC):
         return processes.family(status.pid)
 
     def owns_port(self, status: Status) -> bool:
-        """True if this server listens on its port and nothing else does, as SO_REUSEPORT would allow."""
+        """Returns whether this server listens on its port and nothing else does, as SO_REUSEPORT would allow."""
         if self.release["image"]:
             from ..containers import docker
 

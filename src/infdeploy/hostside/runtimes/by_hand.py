@@ -1,4 +1,4 @@
-"""A server that somebody started by hand, as a release: a switch can then stop it, and bring it back as it was."""
+"""Runs an adopted server as if it were a release, so that a switch can stop it and bring it back as it was."""
 
 from __future__ import annotations
 
@@ -59,7 +59,8 @@ def record_path(layout: Layout, name: str) -> str:
 
 
 class ByHand(Runner):
-    """Its record has a `unit`, a `container`, both, or else a `process`."""
+    """Stops and starts an adopted server from its record, which has a `unit`, a `container`, both, or else a `process`.
+    """
 
     @property
     def _record(self) -> AdoptedServer:
@@ -130,7 +131,7 @@ class ByHand(Runner):
             self._start_process(record, record["process"])
 
     def forget(self) -> None:
-        """Its unit file and its container are the user's, and stay."""
+        """Does nothing, as its unit file and its container are the user's."""
 
     def log_command(self, lines: int, since: float, follow: bool = False) -> list[str]:
         record = self._record

@@ -1,3 +1,5 @@
+"""Runs a release as a Docker Compose stack."""
+
 from __future__ import annotations
 
 import glob

@@ -1,4 +1,4 @@
-"""A supervisord of infdeploy's own for each state folder. It runs while it has programs."""
+"""Runs a release under supervisord. Each state folder has its own daemon, which runs while it has programs."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ class SupervisedProgram(Runner):
         )
 
     def restarts(self, status: Status, since: float) -> int:
-        """Only supervisord's log tells."""
+        """Counts the restarts in supervisord's log, which is the only place that tells them."""
         count, start = 0, time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(since))
         with contextlib.suppress(OSError), open(f"{self.layout.supervisor}/logs/supervisord.log", "rb") as log:
             for line in (raw.decode("utf-8", "replace") for raw in log):
@@ -130,7 +130,7 @@ class SupervisedProgram(Runner):
         commands.must([self.layout.supervisor_boot_script])
 
     def _ask(self, method: str, *arguments: str | bool) -> Any:
-        """None if supervisord is not running or does not have the program."""
+        """Calls supervisord, and returns None if it is not running or does not have the program."""
         request = xmlrpc.client.dumps(arguments, f"supervisor.{method}").encode()
         socket = _socket(self.layout)
         try:

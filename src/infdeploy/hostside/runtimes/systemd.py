@@ -1,3 +1,5 @@
+"""Runs a release as a systemd unit."""
+
 from __future__ import annotations
 
 import contextlib
@@ -92,7 +94,10 @@ class Unit(Runner):
         commands.run(["journalctl", "--sync"])
 
     def _drop_ins(self) -> tuple[str, ...]:
-        """From the disk, as systemd lists none until it is reloaded. Those of `a-.service` apply to `a-b.service`."""
+        """Lists the unit's drop-ins from the disk, as systemd lists none until it is reloaded.
+
+        Those of `a-.service` apply to `a-b.service`.
+        """
         names = [self.name, *(self.name[: at + 1] for at, character in enumerate(self.name) if character == "-")]
         patterns = (f"{folder}/{name}.service.d/*.conf" for folder in _DROP_IN_FOLDERS for name in names)
         return tuple(sorted(path for pattern in patterns for path in glob.glob(pattern)))

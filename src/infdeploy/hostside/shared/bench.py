@@ -1,4 +1,4 @@
-"""The shapes of what `bench` asks for and gets. Import these under `TYPE_CHECKING` only."""
+"""Defines the shapes of what `bench` asks for and gets. Import these under `TYPE_CHECKING` only."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One escaper for each place that text is written to. Whatever goes in reaches the process unchanged."""
+"""Escapes text for each place that it is written to, so that it reaches the process unchanged."""
 
 from __future__ import annotations
 
@@ -16,29 +16,29 @@ def _backslashed(text: str, specials: str) -> str:
 
 
 def unit_text(text: str) -> str:
-    """A unit setting that takes no quotes, such as a path."""
+    """Escapes a unit setting that takes no quotes, such as a path."""
     return text.replace("%", "%%")
 
 
 def unit_word(text: str) -> str:
-    """One word of a unit setting that takes quotes, such as `Environment=`."""
+    """Escapes one word of a unit setting that takes quotes, such as `Environment=`."""
     if _PLAIN.fullmatch(text):
         return text
     return '"' + _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", unit_text(_backslashed(text, '\\"'))) + '"'
 
 
 def unit_argument(text: str) -> str:
-    """One argument of `ExecStart=`, where systemd also expands `$`."""
+    """Escapes one argument of `ExecStart=`, where systemd also expands `$`."""
     return unit_word(text.replace("$", "$$"))
 
 
 def systemd_env_value(text: str) -> str:
-    """A value in an `EnvironmentFile=`. A line break stands for itself there."""
+    """Escapes a value in an `EnvironmentFile=`. A line break stands for itself there."""
     return '"' + _backslashed(text, '\\"`$') + '"'
 
 
 def yaml_text(text: str) -> str:
-    """Always quoted: YAML 1.1 and 1.2 disagree on what looks like a number."""
+    """Escapes a YAML scalar. It is always quoted, as YAML 1.1 and 1.2 disagree on what looks like a number."""
     return '"' + _NOT_YAML_TEXT.sub(lambda found: f"\\u{ord(found[0]):04x}", _backslashed(text, '\\"')) + '"'
 
 
@@ -47,12 +47,12 @@ def compose_value(text: str) -> str:
 
 
 def compose_env_value(text: str) -> str:
-    """A value in a compose `env_file`."""
+    """Escapes a value in a compose `env_file`."""
     return '"' + _backslashed(text, '\\"').replace("$", "$$").replace("\n", "\\n").replace("\r", "\\r") + '"'
 
 
 def haproxy_word(text: str) -> str:
-    """One argument in HAProxy's configuration, other than a log format."""
+    """Escapes one argument in HAProxy's configuration, other than a log format."""
     return text if _PLAIN.fullmatch(text) else "".join(f"\\x{byte:02x}" for byte in text.encode())
 
 
@@ -61,5 +61,8 @@ def shell_word(text: str) -> str:
 
 
 def supervisor_text(text: str) -> str:
-    """A path in supervisord's configuration. That format cannot hold all text, so arguments go in a shell script."""
+    """Escapes a path in supervisord's configuration.
+
+    That format cannot hold all text, so arguments go in a shell script.
+    """
     return text.replace("%", "%%")

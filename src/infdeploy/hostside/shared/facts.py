@@ -1,4 +1,4 @@
-"""The shapes of a host's facts, and of the question for them. Import these under `TYPE_CHECKING` only.
+"""Defines the shapes of a host's facts, and of the question for them. Import these under `TYPE_CHECKING` only.
 
 JSON has no tuples, so each one arrives as a list: unpack it, and never use it as a key.
 """

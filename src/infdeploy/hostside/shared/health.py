@@ -1,4 +1,4 @@
-"""The shapes of what `health` asks a host, and of its answer. Import these under `TYPE_CHECKING` only."""
+"""Defines the shapes of what `health` asks a host, and of its answer. Import these under `TYPE_CHECKING` only."""
 
 from __future__ import annotations
 

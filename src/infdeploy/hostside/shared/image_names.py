@@ -1,4 +1,4 @@
-"""How Docker reads an image's name."""
+"""Reads an image's name as Docker does."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ DOCKER_HUB = "docker.io"
 
 
 def split_repository(repository: str) -> tuple[str, str]:
-    """The registry, and the name in it."""
+    """Returns the registry, and the name in it."""
     first, slash, rest = repository.partition("/")
     if not slash or not ("." in first or ":" in first or first == "localhost"):
         first, rest = DOCKER_HUB, repository

@@ -1,4 +1,4 @@
-"""Words the requests that inference servers take, for each task that a model may have."""
+"""Builds the requests that inference servers take, for each task that a model may have."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where things live on a host. The planner and the host both work from this."""
+"""Says where things live on a host. The planner and the host both work from this."""
 
 from __future__ import annotations
 
@@ -73,7 +73,10 @@ class Layout:
         return f"{self.supervisor}/logs/{name}.log"
 
     def home(self, qualified_service: str, account: str | None) -> str:
-        """One for each account, since compile caches with mixed owners break the engines."""
+        """Returns a service's home folder.
+
+        Each account has its own, since compile caches with mixed owners break the engines.
+        """
         return f"{self.homes}/{qualified_service}.{account or 'container'}"
 
     def environment(self, digest: str) -> str:

@@ -1,4 +1,7 @@
-"""Tells secrets that infdeploy was never given from settings, by name and by look. A doubtful one is a secret."""
+"""Recognises secrets that infdeploy was never given, by their name and their look.
+
+A doubtful one counts as a secret.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ def looks_secret(text: str) -> bool:
 
 
 def mask_likely_secrets(text: str) -> str:
-    """A value is masked up to the next flag or the line's end, since quoting differs from file to file."""
+    """Masks each likely secret, up to the next flag or the line's end, since quoting differs from file to file."""
     lines, is_in_list = [], False
     for line in text.split("\n"):
         # A stack has each word of a command on a line of its own.

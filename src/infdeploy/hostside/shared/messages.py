@@ -1,4 +1,4 @@
-"""The shapes of the lines on a channel. Import these under `TYPE_CHECKING` only."""
+"""Defines the shapes of the lines on a channel. Import these under `TYPE_CHECKING` only."""
 
 from __future__ import annotations
 

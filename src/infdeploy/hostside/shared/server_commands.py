@@ -69,7 +69,7 @@ def recognise(argv: Sequence[str]) -> Command | None:
 
 
 def option(argv: Sequence[str], *names: str) -> str | None:
-    """The value of the last of these options, as `--name value` or `--name=value`."""
+    """Returns the value of the last of these options, as `--name value` or `--name=value`."""
     found = None
     for word, following in zip(argv, [*argv[1:], None]):
         name, has_value, value = word.partition("=")

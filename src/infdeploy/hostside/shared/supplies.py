@@ -1,4 +1,4 @@
-"""The shapes of what is said of images, models and staging. Import these under `TYPE_CHECKING` only."""
+"""Defines the shapes of what is said of images, models and staging. Import these under `TYPE_CHECKING` only."""
 
 from __future__ import annotations
 

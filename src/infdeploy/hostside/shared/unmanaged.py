@@ -1,4 +1,4 @@
-"""The shapes of what a host says of unmanaged servers. Import these under `TYPE_CHECKING` only."""
+"""Defines the shapes of what a host says of unmanaged servers. Import these under `TYPE_CHECKING` only."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What both ends of a channel agree on: the lines that they send, and the one form that a failure has."""
+"""Defines what both ends of a channel agree on: the lines that they send, and the one form that a failure has."""
 
 from __future__ import annotations
 

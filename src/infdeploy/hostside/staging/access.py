@@ -1,4 +1,4 @@
-"""Whether the service's account will find, and be let into, all that a release names."""
+"""Checks whether the service's account will find, and be let into, all that a release names."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def check_router(program: str) -> None:
 
 
 def _check_image_has(image: str, program: str, release: StoredRelease) -> None:
-    """Only where the image alone decides, and has a shell to ask."""
+    """Checks that the image has the program, where the image alone decides that and has a shell to ask."""
     if "/" in program or "PATH" in release["env"] or release["host_volumes"]:
         return
     container = ["docker", "run", "--rm", "--network=none", "--log-driver=none", "--entrypoint=sh", image]

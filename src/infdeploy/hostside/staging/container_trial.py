@@ -20,7 +20,10 @@ _DOES_NOTHING = "true"
 
 
 def check_gpus(call: Call, image: str, release: StoredRelease) -> None:
-    """What keeps this container from its GPUs would also keep the old replica from coming back."""
+    """Checks that a container of this image can get the release's GPUs.
+
+    What keeps this container from its GPUs would also keep the old replica from coming back.
+    """
     call.progress("trying the container")
     argv = command(image, release, _DOES_NOTHING, f"infdeploy-trial-{uuid.uuid4().hex[:12]}", None)
     status, output = commands.run(argv, _TIMEOUT)

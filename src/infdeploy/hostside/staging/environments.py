@@ -75,7 +75,10 @@ def _index_options(install: Install) -> list[str]:
 
 
 def _is_reachable(url: str) -> bool:
-    """pip retries a dead index for every single package, so it is not told of one."""
+    """Returns whether a package index answers.
+
+    pip retries a dead index for every single package, so it is not told of one.
+    """
     try:
         urllib.request.urlopen(url.rstrip("/") + "/", timeout=5).close()
     except urllib.error.HTTPError as refusal:

@@ -44,7 +44,10 @@ os.execv(sys.argv[4], sys.argv[4:])
 
 
 def check(call: Call, release: StoredRelease, asked: FlagQuestion, workdir: str | None) -> str | None:
-    """Raises `HostError` if the engine refuses a flag. Returns why not, if it cannot say."""
+    """Asks the engine about the flags, and raises `HostError` if it refuses one.
+
+    If it cannot tell, this returns the reason.
+    """
     call.progress("checking flags")
     status, text = _ask(call, release, asked["arguments"], workdir)
     if release["image"]:
@@ -76,7 +79,10 @@ def judge(name: str, status: int | None, text: str, spellings: Sequence[Sequence
 
 
 def _listed_flags(lines: list[str]) -> set[str]:
-    """Descriptions do not count: they go on naming a flag after it is removed."""
+    """Returns the flags that a help text lists.
+
+    Descriptions do not count: they go on naming a flag after it is removed.
+    """
     listed: set[str] = set()
     for line in lines:
         if re.match(r"\s{0,8}-|\s*(\[-|usage:)", line, re.IGNORECASE):
@@ -85,7 +91,10 @@ def _listed_flags(lines: list[str]) -> set[str]:
 
 
 def _ask(call: Call, release: StoredRelease, arguments: Sequence[str], workdir: str | None) -> tuple[int | None, str]:
-    """The exit status and output. No status if it had to be stopped."""
+    """Runs the engine with these arguments, and returns its exit status and output.
+
+    The status is None if it had to be stopped.
+    """
     container, program = None, release["argv"][0]
     if release["image"]:
         container = f"infdeploy-flags-{uuid.uuid4().hex[:12]}"

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 
 def models_in_use(call: Call, store: Store) -> list[tuple[str, str | None]]:
-    """Each one's repository and commit. With no commit, the engine may have picked any."""
+    """Returns the repository and commit of each model that a kept release uses.
+
+    With no commit, the engine may have picked any.
+    """
     return [
         (reference.partition("@")[0], commit)
         for release in _kept_releases(store)
@@ -33,7 +36,10 @@ def models_in_use(call: Call, store: Store) -> list[tuple[str, str | None]]:
 def collect(
     call: Call, store: Store, shared_use: Sequence[tuple[str, str | None]] | None, dry_run: bool
 ) -> list[Unused]:
-    """`shared_use` is the whole fleet's, as hosts may have one cache between them. With None, no model goes."""
+    """Deletes what is unused, and lists it.
+
+    `shared_use` has the whole fleet's models, as hosts may share one cache. With None, no model is deleted.
+    """
     releases = _kept_releases(store)
     unused: list[Unused] = []
     if shared_use is not None:
@@ -107,7 +113,7 @@ def _delete_snapshot(snapshot: Snapshot, blobs: set[str]) -> None:
 
 
 def _hand_on_blobs(model: StagedModel, staying: dict[str, StagedModel]) -> None:
-    """A blob that a later revision still uses becomes that one's to delete."""
+    """Hands each blob that a later revision still uses to that revision, which may then delete it."""
     for path, heir in staying.items():
         shared = set(model["fetched"]) & {file["blob"] for file in heir["files"]}
         if shared and (heir["cache"], heir["repo"]) == (model["cache"], model["repo"]):

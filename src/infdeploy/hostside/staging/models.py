@@ -1,4 +1,4 @@
-"""Gets a pinned model onto the host. `model` has the `cache`, `repo`, `commit` and `load_format`."""
+"""Gets a pinned model onto the host."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def hub_for(env: Mapping[str, str]) -> Hub:
-    """The hub as this service would reach it from this machine."""
+    """Returns the hub as this service would reach it from this machine."""
     merged = {**{name: os.environ[name] for name in ("HF_ENDPOINT", "HF_HUB_OFFLINE") if name in os.environ}, **env}
     if merged.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
         raise HostError(UNREACHABLE, "HF_HUB_OFFLINE is set", "unset it")
@@ -95,7 +95,10 @@ def find_models(
 
 
 def fetch_model(call: Call, store: Store, model: Model, env: Mapping[str, str] | None) -> dict[str, WantedBlob]:
-    """Returns what the operator's machine has to send, if the hub is out of reach or `env` is None."""
+    """Downloads a model's missing files.
+
+    It returns what the operator's machine has to send, if the hub is out of reach or `env` is None.
+    """
     snapshot = _snapshot(model)
     with exclusively(snapshot.folder):
         missing = snapshot.missing(model["files"])
@@ -119,7 +122,7 @@ def fetch_model(call: Call, store: Store, model: Model, env: Mapping[str, str] |
 
 
 def receive(call: Call, store: Store, path: str, size: int, offset: int, data: str) -> None:
-    """One piece of a blob from the operator's machine. The last one verifies it."""
+    """Appends one piece of a blob from the operator's machine. The last piece verifies it."""
     blob = Blob(path, size)
     with accounts.acting_as_owner_of(path), blob.appending() as stream:
         if stream.tell() != offset:
@@ -131,7 +134,7 @@ def receive(call: Call, store: Store, path: str, size: int, offset: int, data: s
 
 
 def _check_access(hub: Hub, model: ModelName, files: Sequence[HubFile]) -> None:
-    """A gated repository lists its files to anyone."""
+    """Reads one byte of the weights to check our access, as a gated repository lists its files to anyone."""
     if files:
         hub.read(model["repo"], _commit(model), max(files, key=lambda file: file["size"])["path"], 1)
 

@@ -1,4 +1,4 @@
-"""Whether an installed environment still has the packages that it was built with."""
+"""Checks whether an installed environment still has the packages that it was built with."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ from ..system import commands
 
 
 def marker(folder: str) -> str:
-    """A virtual environment cannot be moved into place, so this list of its packages says that it is whole."""
+    """Returns the path of the file that lists an environment's packages.
+
+    A virtual environment cannot be moved into place, so this list of its packages says that it is whole.
+    """
     return f"{folder}/infdeploy-packages.txt"
 
 
@@ -20,7 +23,7 @@ def pip(folder: str) -> list[str]:
 
 
 def changed(folder: str) -> dict[str, tuple[str | None, str | None]]:
-    """Each one's version as built and as it is now. Raises OSError if the environment is gone."""
+    """Returns each changed package's version as built and as it is now. Raises OSError if the environment is gone."""
     with open(marker(folder)) as stream:
         built = _versions(stream.read().splitlines())
     # pip takes half a second, so it is asked only if the folders' names look wrong.

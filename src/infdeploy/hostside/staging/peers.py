@@ -1,4 +1,7 @@
-"""Whether the hosts of a replica reach each other. Nothing here changes a host, or speaks to a running engine."""
+"""Checks whether the hosts of a replica reach each other.
+
+Nothing here changes a host, or speaks to a running engine.
+"""
 
 from __future__ import annotations
 
@@ -102,7 +105,10 @@ def check_workers(call: Call, store: Store, account: str, nodes: Sequence[Worker
 
 
 def _is_free(store: Store, address: str, port: int) -> bool:
-    """False if a replica holds it, which the plan has accounted for."""
+    """Returns whether nothing listens on a port.
+
+    A replica may, which the plan has accounted for; anything else is an error.
+    """
     found = processes.listeners_on(address, port)
     if not found:
         return True

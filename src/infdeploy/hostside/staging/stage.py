@@ -1,4 +1,4 @@
-"""All that a release needs and that can be done while the old one still serves."""
+"""Prepares all that a release needs, as far as that can be done while the old one still serves."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def prepare(call: Call, store: Store, release: StoredRelease) -> None:
-    """What is quick to do and quick to fail, ahead of any download."""
+    """Does what is quick to do and quick to fail, ahead of any download."""
     _check_address(release["bind"])
     _prepare_folders(store, release)
 

@@ -1,4 +1,4 @@
-"""The host's accounts: who logged in, and who services run as."""
+"""Looks up the host's accounts: who logged in, and who services run as."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..shared.wire import HostError
 
 
 def ids(account: str) -> tuple[int, int]:
-    """The uid and gid of an account name, or of a container's `UID[:GID]`."""
+    """Returns the uid and gid of an account name, or of a container's `UID[:GID]`."""
     if account[0].isdigit():
         uid, _, gid = account.partition(":")
         return int(uid), int(gid or 0)
@@ -25,7 +25,7 @@ def ids(account: str) -> tuple[int, int]:
 
 @contextlib.contextmanager
 def acting_as_owner_of(path: str) -> Iterator[None]:
-    """This thread reads and writes files as the owner of `path`, or of the nearest folder above it that exists."""
+    """Has this thread use files as the owner of `path`, or of the nearest folder above it that exists."""
     while not os.path.lexists(path):
         path = os.path.dirname(path)
     owner = os.lstat(path)
@@ -48,7 +48,7 @@ def acting_as_owner_of(path: str) -> Iterator[None]:
 
 
 def login() -> tuple[str, str]:
-    """The name and home of the account that the operator logged in as."""
+    """Returns the name and home of the account that the operator logged in as."""
     uid = int(os.environ.get("SUDO_UID", 0)) if os.geteuid() == 0 else os.geteuid()
     try:
         entry = pwd.getpwuid(uid)

@@ -24,7 +24,7 @@ def run(
     on_lines: Callable[[list[str]], None] | None = None,
     cancelled: threading.Event | None = None,
 ) -> tuple[int, list[str]]:
-    """The exit status, and the last lines of both output streams."""
+    """Runs a program, and returns its exit status and the last lines of both output streams."""
     try:
         process = subprocess.Popen(
             argv,

@@ -1,4 +1,4 @@
-"""Writes that survive a power cut whole, or not at all."""
+"""Writes files so that a power cut leaves each one whole, or as it was."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def hand_over(path: str, account: str | None) -> None:
 
 
 def make_folder(path: str, mode: int = 0o755, owner: str | None = None) -> None:
-    """A folder that is already there keeps its owner and mode: it may be the user's own."""
+    """Makes a folder. A folder that is already there keeps its owner and mode: it may be the user's own."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with contextlib.suppress(FileExistsError):
         os.mkdir(path, mode)
@@ -56,7 +56,7 @@ def write_text(path: str, text: str) -> None:
 
 
 class Drafts:
-    """Files written ahead, so that putting them in place later needs no disk space."""
+    """Holds files written ahead, so that putting them in place later needs no disk space."""
 
     def __init__(self, owner_folder: str) -> None:
         self._prefix = f".{os.path.basename(owner_folder)}.draft-"
@@ -64,7 +64,7 @@ class Drafts:
         self._drafts: dict[tuple[str, File], str] = {}
 
     def reserve(self) -> None:
-        """Room for what cannot be written ahead."""
+        """Sets disk space aside for what cannot be written ahead."""
         with open(self._reserve, "wb") as stream:
             # Zeros would take no room on a file system that compresses.
             stream.write(os.urandom(_RESERVE_BYTES))
@@ -128,7 +128,7 @@ def write_json(path: str, value: object, mode: int = 0o644) -> None:
 
 
 def read_json(path: str) -> Any:
-    """None if there is no such file."""
+    """Reads a JSON file, or returns None if there is no such file."""
     try:
         with open(path, encoding="utf-8") as stream:
             return json.load(stream)

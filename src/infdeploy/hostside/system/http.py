@@ -29,7 +29,7 @@ class Reply(NamedTuple):
     text: str
 
     def json(self) -> Any:
-        """None if the body is not JSON."""
+        """Parses the body, or returns None if it is not JSON."""
         try:
             return json.loads(self.text)
         except ValueError:
@@ -44,7 +44,10 @@ def exchange(
     headers: Mapping[str, str] | None = None,
     tls: str | None = None,
 ) -> Reply:
-    """Raises `socket.timeout` when time runs out, and another OSError when there is no proper answer."""
+    """Makes a request.
+
+    Raises `socket.timeout` when time runs out, and another OSError when there is no proper answer.
+    """
     with streaming(server, path, timeout, body, headers, tls) as (status, pieces):
         return Reply(status, b"".join(pieces).decode("utf-8", "replace"))
 
@@ -109,7 +112,7 @@ class _Incoming(io.RawIOBase):
         self._connection, self._deadline = connection, deadline
 
     def makefile(self, mode: str) -> io.BufferedReader:
-        """Is all that `HTTPResponse` asks of a socket."""
+        """Returns the reader, which is all that `HTTPResponse` asks of a socket."""
         return io.BufferedReader(self)
 
     def readable(self) -> bool:

@@ -1,4 +1,4 @@
-"""The host's processor, memory and disks."""
+"""Describes the host's processor, memory and disks."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _enforces_selinux() -> bool:
 
 
 def disk_of(path: str) -> SeenDisk:
-    """The file system that a path is on, or would be on."""
+    """Describes the file system that a path is on, or would be on."""
     while not os.path.exists(path):
         path = os.path.dirname(path)
     usage = os.statvfs(path)

@@ -1,4 +1,4 @@
-"""The host's addresses, routes and connections, for replicas that span hosts."""
+"""Reads the host's addresses, routes and connections, for replicas that span hosts."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def observe(name: str) -> SeenNetwork:
 
 
 def own_address(name: str) -> str | None:
-    """None if the name stands for none of this host's interfaces, as behind NAT."""
+    """Returns the address of this host that a name stands for, or None if there is none, as behind NAT."""
     with contextlib.suppress(OSError, UnicodeError):
         for address in sorted(
             {str(found[4][0]) for found in socket.getaddrinfo(name, None)}, key=lambda a: (":" in a, a)
@@ -41,7 +41,7 @@ def own_address(name: str) -> str | None:
 
 
 def connections_to(address: str, port: int) -> list[str]:
-    """The sockets that are connected to it, named as in a process's list of open files."""
+    """Lists the sockets that are connected to an address and port, named as in a process's list of open files."""
     return [
         f"socket:[{row[9]}]"
         for row in processes.tcp_sockets(processes.ESTABLISHED)
@@ -56,7 +56,7 @@ def _rows(table: str) -> Iterator[list[str]]:
 
 
 def _routes() -> list[tuple[str, str]]:
-    """Each network with its interface, the preferred ones first."""
+    """Returns each network with its interface, the preferred ones first."""
     decode = processes.decode_address
     found = [(int(row[6]), f"{decode(row[1])}/{decode(row[7])}", row[0]) for row in list(_rows("route"))[1:]]
     found += [
@@ -68,7 +68,7 @@ def _routes() -> list[tuple[str, str]]:
 
 
 def _interfaces() -> dict[str, str]:
-    """From the C library, since a rented container may have no `ip`."""
+    """Returns the interface of each address. It asks the C library, since a rented container may have no `ip`."""
     import ctypes
 
     class Entry(ctypes.Structure):

@@ -1,4 +1,4 @@
-"""Which processes there are, and which ports they listen on. Without /proc, `ps` and `lsof` tell."""
+"""Finds out which processes there are, and which ports they listen on. Without /proc, `ps` and `lsof` tell."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def can_bind(address: str) -> bool:
 
 
 def listeners(as_seen_by: int | str = "self") -> list[Listener]:
-    """The listening TCP sockets in one process's network namespace."""
+    """Returns the listening TCP sockets in one process's network namespace."""
     if not HAS_PROC:
         return [listener for listener, _ in _lsof()]
     if as_seen_by == "self":
@@ -61,7 +61,7 @@ def listeners_on(address: str, port: int) -> list[Listener]:
 
 
 def sockets_of(pids: Iterable[int]) -> dict[str, int]:
-    """The open sockets of these processes, each with one process that holds it."""
+    """Returns the open sockets of these processes, each with one process that holds it."""
     if not HAS_PROC:
         wanted = set(pids)
         return {listener.socket: pid for listener, pid in _lsof() if pid in wanted}
@@ -75,7 +75,7 @@ def sockets_of(pids: Iterable[int]) -> dict[str, int]:
 
 
 def table() -> dict[int, tuple[int, str]]:
-    """Each process's parent and name."""
+    """Returns each process's parent and name."""
     if not HAS_PROC:
         rows = (line.split(None, 2) for line in commands.must(["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "comm="]))
         return {int(pid): (int(parent), name) for pid, parent, name in rows}
@@ -88,7 +88,7 @@ def table() -> dict[int, tuple[int, str]]:
 
 
 def family(pid: int) -> list[int]:
-    """A process and all its descendants."""
+    """Returns a process and all its descendants."""
     children: dict[int, list[int]] = {}
     for child, (parent, _) in table().items():
         children.setdefault(parent, []).append(child)
@@ -99,7 +99,9 @@ def family(pid: int) -> list[int]:
 
 
 def identity(pid: int) -> str | None:
-    """Tells a live process from any other that has had its number. None if there is none, or no /proc."""
+    """Returns text that tells a live process from any other that has had its number, or None if it is gone or there is
+    no /proc.
+    """
     with contextlib.suppress(OSError, IndexError):
         state, *_, started = _status_fields(pid)[:20]
         return None if state in "ZX" else f"{pid}/{started}"
@@ -116,7 +118,7 @@ def _status_fields(pid: int) -> list[str]:
 
 
 def age(pid: int) -> float:
-    """Seconds since a process started, or zero if that cannot be told."""
+    """Returns the seconds since a process started, or zero if that cannot be told."""
     try:
         started = int(_status_fields(pid)[19]) / os.sysconf("SC_CLK_TCK")
         return max(time.clock_gettime(time.CLOCK_BOOTTIME) - started, 0)

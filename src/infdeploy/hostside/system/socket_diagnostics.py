@@ -14,7 +14,10 @@ _PORT, _ADDRESS, _INODE = 4, 8, 68
 
 
 def listening() -> Iterator[tuple[bytes, int, int]]:
-    """Each one's packed address, port and inode. Raises OSError where the kernel does not answer this."""
+    """Yields each listening socket's packed address, port and inode.
+
+    Raises OSError where the kernel does not answer this.
+    """
     if sys.platform != "linux":
         raise OSError("not Linux")
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG) as kernel:

@@ -1,4 +1,4 @@
-"""All about the servers that `discovery` finds, secrets included. Nothing here changes anything."""
+"""Reads how each unmanaged server was started, secrets included. Nothing here changes anything."""
 
 from __future__ import annotations
 
@@ -136,7 +136,7 @@ def _unit_text(unit: UnitName) -> str:
 
 
 def _config(pid: int, workdir: str, path: str | None) -> str | None:
-    """As the server itself sees it, which may be inside a container."""
+    """Reads a server's configuration file as the server itself sees it, which may be inside a container."""
     full = f"/proc/{pid}/root{os.path.join(workdir, path or '')}"
     with contextlib.suppress(OSError):
         if path and os.path.isfile(full):

@@ -1,4 +1,4 @@
-"""The inference servers on a host that infdeploy does not manage. Nothing here changes anything."""
+"""Finds the inference servers on a host that infdeploy does not manage. Nothing here changes anything."""
 
 from __future__ import annotations
 
@@ -45,13 +45,13 @@ def argv_of(pid: int) -> list[str]:
 
 
 def environment_of(pid: int) -> dict[str, str]:
-    """Empty for another account's process, unless this is root."""
+    """Returns a process's variables. They are empty for another account's process, unless this is root."""
     pairs = (os.fsdecode(entry).partition("=") for entry in _read(pid, "environ").split(b"\0"))
     return {name: value for name, has_value, value in pairs if has_value}
 
 
 def inspect_container(container: ContainerId) -> Json | None:
-    """None if its engine is not one that this account can ask."""
+    """Returns a container's settings, or None if its engine is not one that this account can ask."""
     from ..containers import docker
 
     with contextlib.suppress(HostError, ValueError, LookupError):
@@ -64,7 +64,7 @@ def inspect_container(container: ContainerId) -> Json | None:
 
 
 def systemctl(unit: UnitName) -> list[str]:
-    """The command that reaches a unit's manager, which is the system's or an account's own."""
+    """Returns the command that reaches a unit's manager, which is the system's or an account's own."""
     if unit["uid"] is None:
         return ["systemctl"]
     become = [] if unit["uid"] == os.geteuid() else ["runuser", "-u", pwd.getpwuid(unit["uid"]).pw_name, "--"]
@@ -76,7 +76,7 @@ def show_unit(unit: UnitName, properties: str) -> dict[str, str]:
 
 
 def published(settings: Json, port: int) -> tuple[str, int] | None:
-    """The host's address and port for a container's port. On the host's network, the address is left empty."""
+    """Returns the host's address and port for a container's port. On the host's network, the address is left empty."""
     if settings["HostConfig"].get("NetworkMode") == "host":
         return "", port
     bindings = (settings["NetworkSettings"].get("Ports") or {}).get(f"{port}/tcp")
@@ -147,7 +147,7 @@ def _container(groups: str) -> ContainerId | None:
 
 
 def _unit(table: _Table, pid: int) -> UnitName | None:
-    """The unit that exists to run this process. What was started from a login may be in sshd's, by accident."""
+    """Returns the unit that exists to run this process. What was started from a login may be in sshd's, by accident."""
     found = re.search(r"(?:/user@(\d+)\.service\S*)?/([^/\n]+\.service)$", _groups(pid), re.MULTILINE)
     if not found:
         return None
@@ -169,7 +169,7 @@ def is_wrapper(argv: Sequence[str]) -> bool:
 
 
 def _container_unit(table: _Table, name: str, settings: Json) -> UnitName | None:
-    """A unit whose `docker run` or `docker start` waits for the container, and would start it again."""
+    """Returns a unit whose `docker run` or `docker start` waits for the container, and would start it again."""
     labels: Mapping[str, str] = settings["Config"].get("Labels") or {}
     if "PODMAN_SYSTEMD_UNIT" in labels:
         return {"name": labels["PODMAN_SYSTEMD_UNIT"], "uid": None}
@@ -184,7 +184,10 @@ def _container_unit(table: _Table, name: str, settings: Json) -> UnitName | None
 
 
 def _port(pid: int, argv: Sequence[str], command: Command) -> int:
-    """An engine listens on ports of its own too, and on none while it loads."""
+    """Works out the port that a server takes requests on.
+
+    An engine listens on ports of its own too, and on none while it loads.
+    """
     held = processes.sockets_of(processes.family(pid))
     listening = sorted({found.port for found in processes.listeners(pid) if found.socket in held})
     variable = {"llama.cpp": "LLAMA_ARG_PORT", "tgi": "PORT"}.get(command.engine)
@@ -199,7 +202,7 @@ def _groups(pid: int) -> str:
 
 
 def _depth(pid: int) -> int:
-    """How many process namespaces down it is."""
+    """Returns how many process namespaces down a process is."""
     found = re.search(rb"^NSpid:(.*)", _read(pid, "status"), re.MULTILINE)
     return len(found[1].split()) if found else 0
 

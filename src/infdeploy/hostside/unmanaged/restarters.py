@@ -1,4 +1,4 @@
-"""What would start a bare process again once it has been stopped, and cannot be asked not to."""
+"""Finds what would start a bare process again once it has been stopped, and cannot be asked not to."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def restarter_of(pid: int) -> str | None:
 
 
 def repeats(script: str, scripts: list[str]) -> bool:
-    """Whether a loop runs a server, or one of these scripts, again when it ends. In doubt, it does not."""
+    """Returns whether a loop runs a server, or one of these scripts, again when it ends. In doubt, it does not."""
 
     def is_start(words: list[str]) -> bool:
         while words and _BEFORE_A_COMMAND.fullmatch(words[0]):
@@ -84,7 +84,7 @@ def _commands(script: str) -> Iterator[list[str]]:
 
 
 def _script(pid: int, argv: list[str]) -> tuple[str | None, str]:
-    """A shell's file, if it has one, and its text. What was typed at a prompt cannot be had."""
+    """Returns a shell's file, if it has one, and its text. What was typed at a prompt cannot be had."""
     at = 1
     while at < len(argv) and argv[at].startswith(("-", "+")):
         at += 2 if re.fullmatch(r"[-+][a-zA-Z]*[oO]", argv[at]) else 1
@@ -101,7 +101,7 @@ def _script(pid: int, argv: list[str]) -> tuple[str | None, str]:
 
 
 def obstacle(entry: UnmanagedServer) -> str | None:
-    """Why this server could not be stopped, or not be started again."""
+    """Returns why this server could not be stopped, or not be started again."""
     pid, container = entry["pid"], entry["container"]
     if not processes.HAS_PROC or (os.geteuid() and os.stat(f"/proc/{pid}").st_uid != os.geteuid()):
         return "it belongs to another account"
@@ -122,7 +122,7 @@ def obstacle(entry: UnmanagedServer) -> str | None:
 
 
 def _program(pid: int) -> str:
-    """As it was named, since a virtual environment's python is a link out of it."""
+    """Returns a process's program as it was named, since a virtual environment's python is a link out of it."""
     name = find.argv_of(pid)[0]
     if "/" in name:
         return os.path.join(os.readlink(f"/proc/{pid}/cwd"), name)

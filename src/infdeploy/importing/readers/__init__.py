@@ -1,0 +1,2 @@
+"""Reads launches from Compose files, units, `docker run` lines, scripts and running servers."""
+

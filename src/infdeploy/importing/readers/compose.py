@@ -1,4 +1,4 @@
-"""A compose file."""
+"""Reads the launches in a Compose file."""
 
 from __future__ import annotations
 
@@ -82,7 +82,10 @@ class _Compose:
         return _merged(self._extended(services, base["service"]), keys)
 
     def _plain(self, value: Any, spelling: str | None = None) -> Any:
-        """Every scalar as text, filled in. Compose's YAML makes no number of `22:22`, and no boolean of `on`."""
+        """Returns a value with every scalar as text, filled in.
+
+        Compose's YAML makes no number of `22:22`, and no boolean of `on`.
+        """
         if isinstance(value, Table):
             return {key: self._plain(item, value.spellings.get(key)) for key, item in value.items()}
         if isinstance(value, Items):
