@@ -18,13 +18,13 @@ demo-down: .venv/installed
 # The tests start infdeploy hundreds of times, and PYTHONDONTWRITEBYTECODE would have each start compile it.
 test: lint
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python -m tests.lab prepare
+	$(BIN)/python -m tests.harness.lab prepare
 	$(BIN)/python -m scripts.real_engines
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 
 # Only the tests of the real vLLM and SGLang. The first run installs those in ~/.cache.
 test-engines: .venv/installed-for-tests
-	$(BIN)/python -m tests.lab prepare
+	$(BIN)/python -m tests.harness.lab prepare
 	$(BIN)/python -m scripts.real_engines
 	$(BIN)/python -m pytest -m real_engines
 
@@ -34,15 +34,15 @@ lint: .venv/installed-for-tests
 	$(BIN)/mypy
 
 lab: .venv/installed-for-tests
-	$(BIN)/python -m tests.lab prepare
-	$(BIN)/python -m tests.lab up
+	$(BIN)/python -m tests.harness.lab prepare
+	$(BIN)/python -m tests.harness.lab up
 
 lab-down: .venv/installed-for-tests
-	$(BIN)/python -m tests.lab down
+	$(BIN)/python -m tests.harness.lab down
 
 .PHONY: bench bench-turn
 bench: .venv/installed-for-tests
-	$(BIN)/python -m tests.lab prepare
+	$(BIN)/python -m tests.harness.lab prepare
 	$(BIN)/python -m benchmarks.peers
 
 bench-turn: .venv/installed-for-tests

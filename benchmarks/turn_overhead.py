@@ -13,8 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.lab import Lab
-from tests.support import Project, service
+from tests.harness.lab import Lab
+from tests.harness.project import Project, service
 
 TIMED_UP = """
 import json, time, infdeploy

@@ -3,9 +3,9 @@
 import tempfile
 from pathlib import Path
 
-from tests.browser import browser
-from tests.lab import Lab
-from tests.support import CHECKOUT, Project, service
+from tests.harness.browser import browser
+from tests.harness.lab import Lab
+from tests.harness.project import CHECKOUT, Project, service
 
 
 def standin(name, seconds, **keys):

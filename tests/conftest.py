@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.lab import Host, Lab, why_unavailable
-from tests.support import Project
+from tests.harness.lab import Host, Lab, why_unavailable
+from tests.harness.project import Project
 
 
 # First, so that `-m "not lab"` sees the marker.

@@ -13,9 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.peers.tools import Cost, Tools, install_peers, measure
-from tests.lab import Host, Lab
-from tests.lab.lab import operator_environment
-from tests.support import CHECKOUT, Project, read_until, service
+from tests.harness.lab import Host, Lab
+from tests.harness.lab.lab import operator_environment
+from tests.harness.project import CHECKOUT, Project, read_until, service
 
 PARTS = ("start", "offline", "peers", "latency", "scale")
 DEPLOYERS = ("infdeploy", "pyinfra", "mitogen", "ansible")

@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.lab import cache
-from tests.lab.commands import run
-from tests.support import Project, custom, service
+from tests.harness.lab import cache
+from tests.harness.lab.commands import run
+from tests.harness.project import Project, custom, service
 
 PEERS = ["ansible-core>=2.19,<2.20", "mitogen>=0.3.27", "pyinfra>=3.5,<4"]
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from infdeploy.hostside.gpus import nvidia_smi
-from tests.support import custom, free_port, read_until, service
+from tests.harness.project import custom, free_port, read_until, service
 
 pytestmark = [
     pytest.mark.gpu,

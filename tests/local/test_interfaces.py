@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import infdeploy
-from tests.support import local_service, service
+from tests.harness.project import local_service, service
 
 FABFILE = """
 from fabric import task

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from tests.lab.commands import wait_until
-from tests.support import STANDIN, custom, free_port, local_service, self_signed
+from tests.harness.lab.commands import wait_until
+from tests.harness.project import STANDIN, custom, free_port, local_service, self_signed
 
 
 def as_engine(local, engine, model, **keys):

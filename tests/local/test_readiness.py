@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.commands import wait_until
-from tests.support import CHECKOUT, STANDIN, custom, local_service, read_until
+from tests.harness.lab.commands import wait_until
+from tests.harness.project import CHECKOUT, STANDIN, custom, local_service, read_until
 
 
 def get(port, path="/debug"):

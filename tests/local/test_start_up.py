@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from infdeploy.ssh.channel import Channel
-from tests.support import local_service
+from tests.harness.project import local_service
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["validate", "qwen3-8b-vllm.json"]])

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support import local_service
+from tests.harness.project import local_service
 
 # The keys of a replica's state, and of each of its releases there, when format 1 was first written.
 STATE_KEYS = ("name", "service", "namespace", "slot", "source", "created", "releases", "current", "pending", "model")

@@ -7,8 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.integration.hub_support import running_hub
-from tests.lab import Lab
+from tests.harness.hub import running_hub
+from tests.harness.lab import Lab
 from tests.promises import fleets
 from tests.promises.support import CHECKOUT, RECORDED, Project, as_released
 

@@ -17,9 +17,9 @@ from infdeploy.planning.plan import make_plan
 from infdeploy.planning.release import Release
 from infdeploy.planning.rendering.role_files import RoleFiles
 from infdeploy.project.loading import load_project
-from tests.integration.support import engine_pids, server
-from tests.rollouts.support import losing_nothing
-from tests.support import CHECKOUT, Project, custom, local_service
+from tests.harness.gateways import losing_nothing
+from tests.harness.project import CHECKOUT, Project, custom, local_service
+from tests.harness.replicas import engine_pids, server
 
 __all__ = ["CHECKOUT", "Project", "custom", "engine_pids", "local_service", "losing_nothing", "server"]
 

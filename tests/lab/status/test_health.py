@@ -1,0 +1,216 @@
+import signal
+
+import pytest
+
+from tests.harness.lab.commands import wait_until
+from tests.harness.lab.host_files import MODEL_PATH
+from tests.harness.project import local_service, read_until, service
+from tests.harness.replicas import engine_pids, server, service_of
+
+XID = "NVRM: Xid (PCI:0000:20:00): 79, pid=1, GPU has fallen off the bus."
+
+
+def verdicts(report):
+    return {
+        f"{one['host']}/{one['service']}-{one['slot']}": (
+            one["state"],
+            *(each["condition"] for each in one["troubles"]),
+        )
+        for one in report.json["replicas"]
+    }
+
+
+def troubled(report):
+    return {name: verdict for name, verdict in verdicts(report).items() if verdict != ("healthy",)}
+
+
+def faulty(name, **keys):
+    return service(name, env={"STANDIN_FAULT_FILE": f"/etc/{name}.faults"}, readiness={"warmup_requests": 1}, **keys)
+
+
+def test_a_hung_engine_a_crash_loop_a_dead_host_and_a_lost_gpu_are_told_apart(project, lab, hosts):
+    first, second, third = hosts
+    variables = {"infdeploy_gpus": {"count": 8}, "infdeploy_root": "/var/lib/infdeploy"}
+    project.inventory(hosts, ansible_ssh_extra_args="-o ConnectTimeout=5", **variables)
+    project.env["KEY"] = "s3cret"
+    chat = faulty("chat", gpus=1, api_key={"env": "KEY"}, gateway={"hosts": "gpu2"})
+    project.playbook(chat, faulty("code", gpus=1, port=8100, runtime="supervisor"))
+    project.run("up")
+    project.env["KEY"] = None
+    sound = project.report("health")
+    assert all(
+        one["tok_s"] and one["ttft_ms"] and one["serves_model"] and one["release"] for one in sound.json["replicas"]
+    )
+    assert sound.column("enforces_key") == sound.column("routed") == [True] * 3 + [None] * 3
+    assert [(one["state"], one["routed"]) for one in sound.json["gateways"]] == [("healthy", 3)]
+
+    first.write("/etc/chat.faults", "hang")
+    first.write("/etc/code.faults", "crash")
+    first.run("kill", str(server(first, 8100)["pid"]))
+    second.set_gpus(lost=[1])
+    third.power_off()
+    log = "/var/lib/infdeploy/supervisor/logs/supervisord.log"
+    wait_until(lambda: "FATAL" in first.run("cat", log).stdout, "supervisord to give up", interval=0.5)
+    report = project.report("health", "--timeout", "2", status=1)
+    assert troubled(report) == {
+        "gpu1/chat-0": ("down", "hung"),
+        "gpu1/code-0": ("down", "crash-loop"),
+        "gpu2/code-0": ("degraded", "gpu-lost"),
+        "gpu3/chat-0": ("unreachable", "unreachable"),
+        "gpu3/code-0": ("unreachable", "unreachable"),
+    }
+    [loop] = [finding for finding in report.json["findings"] if finding["code"] == "crash-loop"]
+    assert "it ran out of GPU memory" in loop["message"]
+    assert [gpu["index"] for gpu in report.json["hosts"][1]["gpus"] if gpu["is_missing"]] == [1]
+    assert project.report("drift", status=1).codes == ["unreachable"]
+
+    # The hung engine is cured by its restart, and the dead host does not stand in the way.
+    first.write("/etc/code.faults", "")
+    first.write(
+        "/etc/systemd/system/infdeploy-chat-0.service.d/a.conf", "[Service]\nExecStopPost=+rm /etc/chat.faults\n"
+    )
+    first.run("systemctl", "daemon-reload")
+    untouched = engine_pids(second)
+    healed = project.report("health", "--heal", "--timeout", "2", status=1)
+    assert set(troubled(healed)) == {"gpu2/code-0", "gpu3/chat-0", "gpu3/code-0"}
+    assert [one["host"] for one in healed.json["replicas"] if one["healed"]] == ["gpu1", "gpu1"]
+    assert engine_pids(second) == untouched
+    assert "healed: hung" in project.run("history", "--skip-unreachable", status=1).stdout
+
+
+def test_gpu_faults_and_drivers(project, hosts):
+    host = hosts[0]
+    project.playbook(service(gpus=1, replicas=5, readiness={"warmup_requests": 1}))
+    project.run("up")
+    throttles = "clocks_throttle_reasons.active"
+    cards = [
+        {"ecc.errors.uncorrected.volatile.total": 2},
+        {},
+        {throttles: "0x48", "temperature.gpu": 93},
+        {throttles: "0x4"},
+        {},
+    ]
+    host.set_gpus(gpus=cards, compute_apps=[{"gpu": 4, "pid": 4242, "process_name": "miner", "used_memory": 512}])
+    events = [XID, "NVRM: Xid (PCI:0000:38:00): 31, pid=2, name=python3, MMU Fault"]
+    script = "".join(f"print(f'[{{time.monotonic():.6f}}] {event}')\n" for event in events)
+    host.write("/usr/local/bin/dmesg", f"#!/usr/bin/python3\nimport time\n{script}", 0o755)
+    report = project.report("health", status=1)
+    assert troubled(report) == {f"gpu1/chat-{slot}": ("degraded", "gpu-fault") for slot in (0, 1, 2)}
+    gpus = report.json["hosts"][0]["gpus"]
+    assert [gpu["xids"] for gpu in gpus] == [[], [79], [], [], [31]]
+    assert (gpus[2]["temperature"], gpus[3]["throttling"]) == (93, ["power cap"])
+    assert (gpus[4]["foreign_processes"], gpus[4]["used_mib"]) == (["miner (process 4242)"], 512)
+
+    # Nothing could start again, so nothing is healed.
+    host.run("rm", "/usr/local/bin/dmesg")
+    host.set_gpus(driver_mismatch=True)
+    host.run("systemctl", "stop", "infdeploy-chat-0")
+    report = project.report("health", "--heal", status=1)
+    assert set(verdicts(report).values()) == {("down", "driver-mismatch", "stopped"), ("degraded", "driver-mismatch")}
+    assert report.warnings == ["not-healed"]
+
+
+@pytest.mark.parametrize("kind", ["container", "compose"])
+def test_a_crash_in_a_container_is_explained(project, lab, hosts, kind):
+    host = hosts[0]
+    host.write("/tmp/infdeploy-faults/now", "")
+    env = {"STANDIN_FAULT_FILE": "/faults/now", "STANDIN_FAULT": "leak"}
+    project.playbook(service_of(kind, lab, env=env, volumes=["/tmp/infdeploy-faults:/faults"], api_key={"env": "KEY"}))
+    project.run("up", env={"KEY": "s3cret"})
+    if kind == "container":
+        host.write("/etc/systemd/system/infdeploy-chat-0.service.d/a.conf", "[Service]\nRestartSec=0\n")
+        host.run("systemctl", "daemon-reload")
+    host.write("/tmp/infdeploy-faults/now", "crash")
+    host.run("kill", "-9", *engine_pids(host))
+
+    def looping():
+        report = project.execute(["infdeploy", "health", "-i", "prod.yml", "--json"])
+        return report if report.codes == ["crash-loop"] else None
+
+    report = wait_until(looping, "a crash loop")
+    assert "out of GPU memory" in report.json["findings"][0]["message"]
+    assert "s3cret" not in report.output
+
+
+def test_real_llama_server(project, hosts):
+    template = {"engine": "llama.cpp", "model": MODEL_PATH}
+    project.playbook(service(template=template, executable="llama-server", gpus=0, api_key={"env": "KEY"}))
+    project.run("up", env={"KEY": "s3cret"})
+    [replica] = project.report("health").json["replicas"]
+    assert (replica["running"], replica["waiting"], replica["enforces_key"]) == (0, 0, True)
+    assert replica["tok_s"] > 0
+    project.run("drift")
+    hosts[0].run("systemctl", "kill", "--signal=STOP", "infdeploy-chat-0")
+    assert verdicts(project.report("health", "--timeout", "1", status=1)) == {"gpu1/chat-0": ("down", "hung")}
+
+
+def test_busy_loading_and_slow_replicas_are_not_dead(local):
+    faults = {name: local.write(f"{name}.faults", "") for name in ("busy", "loading", "open", "mute", "embed", "full")}
+    keys = {"open": {"api_key": {"env": "KEY"}}, "embed": {"readiness": {"task": "embedding"}}}
+    local.playbook(
+        *(local_service(name, env={"STANDIN_FAULT_FILE": str(faults[name])}, **keys.get(name, {})) for name in faults)
+    )
+    local.run("up", env={"KEY": "s3cret"})
+    for name, fault in {"busy": "busy", "loading": "never-ready", "open": "ignore-key", "mute": "no-tokens"}.items():
+        faults[name].write_text(fault)
+    faults["full"].write_text("full")
+    # One that was ready once and answers 503 is broken. After a new start the same answer means loading.
+    assert troubled(local.report("health", "-s", "loading", status=1)) == {
+        "localhost/loading-0": ("down", "not-answering")
+    }
+    port = local.report("plan", "-s", "loading").column("port")[0]
+    faults["loading"].write_text("never-ready")
+    local.execute(["curl", "-s", "--noproxy", "*", "-d", "{}", f"http://127.0.0.1:{port}/debug/exit"])
+    wait_until(
+        lambda: local.execute(["curl", "-s", "--noproxy", "*", f"http://127.0.0.1:{port}/health"]).stdout, "its restart"
+    )
+    report = local.report("health", "--timeout", "1", status=1)
+    assert troubled(report) == {
+        "localhost/busy-0": ("degraded", "busy"),
+        "localhost/loading-0": ("degraded", "loading"),
+        "localhost/open-0": ("degraded", "key-not-enforced"),
+        "localhost/full-0": ("degraded", "busy"),
+        "localhost/mute-0": ("down", "failing"),
+    }
+    assert (report.column("waiting")[0], report.column("kv_use")[0]) == (7, 0.9)
+    assert not any(
+        local.report("health", "--heal", "--timeout", "1", "-s", "busy,loading,open,full", status=1).column("healed")
+    )
+
+
+def test_a_replica_far_slower_than_its_twin_is_degraded(project, hosts):
+    project.inventory(hosts)
+    project.playbook(faulty("chat"))
+    project.run("up", "--limit", "gpu1,gpu2")
+    hosts[1].write("/etc/chat.faults", "slow")
+    assert troubled(project.report("health", status=1)) == {
+        "gpu2/chat-0": ("degraded", "slow"),
+        "gpu3/chat-0": ("down", "missing"),
+    }
+
+
+def test_a_release_that_was_taken_back_is_no_crash_loop(local):
+    keys = local_service()
+    local.playbook(keys)
+    local.run("up")
+    local.playbook({**keys, "env": {"STANDIN_FAULT": "crash", "OLD_TOKEN": "s3cret"}})
+    local.run("up", status=1)
+    assert local.report("health").column("restarts") == [0]
+    assert "s3cret" not in local.run("drift", status=3).output
+
+
+def test_watching_and_writing_files(local):
+    local.playbook(local_service())
+    local.run("up")
+    local.run("health", "--format", "prometheus", "-o", "health.prom", "--html", "health.html")
+    assert 'state="healthy"} 1' in (local.folder / "health.prom").read_text()
+    assert "| healthy | localhost |" in local.run("health", "--format", "markdown").stdout
+    assert local.report("health", "--html", "no/such/page.html", status=2).codes == ["bad-output"]
+    local.run("health", "--watch", "--heal", status=2)
+    with local.start("health", "--watch", "--interval", "0.1") as watching:
+        try:
+            read_until(watching.stdout, "Replicas: 1 healthy")
+            local.run("down", "--yes")
+            read_until(watching.stdout, "Replicas: 1 down")
+        finally:
+            watching.send_signal(signal.SIGTERM)

@@ -1,0 +1,60 @@
+import json
+import shlex
+
+import pytest
+
+from infdeploy.hostside.shared.server_commands import recognise
+from tests.harness.project import CHECKOUT, custom, service
+from tests.harness.unmanaged import VLLM, await_server, install_vllm, start_over_ssh, unit
+
+LIST = "import json; from hostside import discovery; print(json.dumps(discovery.servers(None)))"
+
+
+@pytest.mark.parametrize(
+    ("line", "engine"),
+    [
+        ("/opt/v/bin/python3.12 /opt/v/bin/vllm serve m", "vllm"),
+        ("python -u -X faulthandler -m vllm.entrypoints.openai.api_server --model m", "vllm"),
+        ("python3 -msglang.launch_server --model-path m", "sglang"),
+        ("./server -m x.gguf", "llama.cpp"),
+        ("transformers serve m", "custom"),
+        ("./server --port 80", None),
+        ("vllm serve --help=all", None),
+        ("vllm bench serve", None),
+        ("tail -f llama-server", None),
+        ("docker run image vllm serve m", None),
+        ("python -m", None),
+    ],
+)
+def test_a_server_is_told_by_its_command(line, engine):
+    assert getattr(recognise(shlex.split(line)), "engine", None) == engine
+
+
+def test_each_server_that_is_not_ours_is_listed_once(project, lab, hosts):
+    host, image = hosts[0], lab.image("standin")
+    install_vllm(host)
+    for source in (CHECKOUT / "src/infdeploy/hostside").glob("*.py"):
+        host.write(f"/tmp/infdeploy-code/hostside/{source.name}", source.read_text())
+    project.inventory([host], infdeploy_root="/var/lib/infdeploy")
+    ours = custom(f"{VLLM} serve")
+    project.playbook(
+        service("a", template=ours, port=8100, runtime="supervisor"),
+        service("b", template=ours, port=8200),
+        service("c", template=custom("vllm serve"), port=8300, runtime="compose", image=image),
+    )
+    project.run("up")
+    start_over_ssh(lab, host, f"nohup {VLLM} serve m --port=8001")
+    host.run("docker", "run", "-d", "--name=boxed", "-p", "8002:8000", image, "vllm", "serve", "m", "--host=0.0.0.0")
+    wrapped = f"ExecStart=/bin/sh -c '{VLLM} serve m --port 8003; true'"
+    held = f"ExecStart=docker run --rm --name held --network host {image} sglang serve m --port 8004"
+    with unit(host, "wrapped", wrapped), unit(host, "holder", f"{held}\nExecStop=docker stop held"):
+        for port in range(8001, 8005):
+            await_server(host, port)
+        found = json.loads(host.run("env", "-C", "/tmp/infdeploy-code", "python3", "-c", LIST).stdout)
+    keys = ("port", "engine", "kind", "name")
+    assert sorted((*map(one.get, keys), one["unit"] and one["unit"]["name"]) for one in found) == [
+        (8001, "vllm", "process", "vllm", None),
+        (8002, "vllm", "container", "boxed", None),
+        (8003, "vllm", "unit", "wrapped.service", "wrapped.service"),
+        (8004, "sglang", "container", "held", "holder.service"),
+    ]

@@ -1,0 +1,104 @@
+import json
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+import infdeploy
+from tests.harness.sizing import DENSE, indexed_model, safetensors
+
+COMMIT = "a" * 40
+SHARD_BYTES = 16_060_000_000
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_GET(self):
+        config = json.dumps(DENSE).encode()
+        sizes = {"config.json": len(config), "model.safetensors": SHARD_BYTES}
+        tree = [{"type": "file", "path": path, "size": size, "oid": COMMIT} for path, size in sizes.items()]
+        body = {
+            "/api/models/acme/dense/revision/main": json.dumps({"sha": COMMIT}).encode(),
+            f"/api/models/acme/dense/tree/{COMMIT}?recursive=true": json.dumps(tree).encode(),
+            f"/acme/dense/resolve/{COMMIT}/config.json": config,
+            f"/acme/dense/resolve/{COMMIT}/model.safetensors": safetensors(),
+        }.get(self.path, b"")
+        self.send_response(200 if body else 404)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def run(tmp_path):
+    template = {"name": "Dense", "engine": "vllm", "model": "${OWNER}/dense", "vllm": {"max_model_len": 65536}}
+    (tmp_path / "dense.json").write_text(json.dumps(template))
+    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
+        env = {"PATH": os.environ["PATH"], "PYTHONUTF8": "1", "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}"}
+
+        def run(words):
+            argv = [sys.executable, "-m", "infdeploy", "fit", *words.split()]
+            done = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, encoding="utf-8", timeout=60)
+            return done.returncode, json.loads(done.stdout) if "--json" in words else done.stdout + done.stderr
+
+        yield run
+        hub.shutdown()
+
+
+def test_a_template_is_sized_from_the_hub(run):
+    status, report = run("dense.json -e OWNER=acme --gpu h100 --json")
+    assert (status, report["ok"], report["fits"], report["weights_gib"]) == (0, True, True, 14.96)
+    assert report["kv_tokens"] == pytest.approx(report["kv_gib"] * 8192, rel=0.001)
+
+
+def test_a_misfit_exits_1_and_overrides_mend_it(run):
+    words = "dense.json -e OWNER=acme --gpu l4"
+    status, text = run(words)
+    assert status == 1
+    assert "It does not fit." in text and "it would fit with --max-model-len" in text and "[███" in text
+    for override in ("--context 8192", "--kv-dtype fp8", "--tp 2"):
+        assert run(f"{words} {override} --json")[1]["fits"] is True
+    assert "on 2 x L4" in run(f"{words} --tp 2")[1]
+
+
+def test_a_local_model_replaces_the_templates(run, tmp_path):
+    indexed_model(tmp_path / "local", gib=5)
+    assert run("dense.json -e OWNER=nobody --gpu l4 --model local --json")[1]["weights_gib"] == 5
+
+
+def test_a_parameter_count_is_enough(run):
+    status, report = run("--params 8B --precision awq --json")
+    assert (status, report["fits"], report["weights_gib"], report["min_vram_gb"]) == (0, None, 4.1, 6)
+    status, report = run("--params 70B --precision fp16 --gpu h100 --json")
+    assert (status, report["fits"]) == (1, False)
+    assert "--tp 2" in report["findings"][0]["fix"]
+
+
+@pytest.mark.parametrize(
+    ("words", "code"),
+    [
+        ("", "usage"),
+        ("dense.json -e OWNER=acme", "usage"),
+        ("dense.json -e OWNER=acme --gpu h1000", "unknown-gpu"),
+        ("dense.json -e OWNER=nobody --gpu h100", "unknown-model"),
+        ("--model ./nothing --gpu h100", "model-missing"),
+        ("--model dense.json --gpu h100", "model-damaged"),
+        ("--params many", "usage"),
+        ("--params 8B --precision fp7", "usage"),
+        ("--params 8B --context 4096", "usage"),
+    ],
+)
+def test_bad_input_exits_2(run, words, code):
+    status, report = run(f"{words} --json")
+    assert (status, [finding["code"] for finding in report["findings"]]) == (2, [code])
+
+
+def test_python_api(tmp_path):
+    report = infdeploy.fit(model=indexed_model(tmp_path), gpu="h100", engine="sglang", tp=2, context=8192)
+    assert (report.ok, report.gpus, report.fit.weights_gib, report.fit.context) == (True, 2, 7.48, 8192)
