@@ -32,6 +32,7 @@ lint: .venv/installed-for-tests
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 lab: .venv/installed-for-tests
 	$(BIN)/python -m tests.harness.lab prepare

@@ -18,8 +18,8 @@ from infdeploy.formats.placeholders import HOME_MARK
 from infdeploy.hostside.shared.redaction import Redactor
 from infdeploy.importing.launch import Launch
 from infdeploy.importing.readers.files import read_launches
+from infdeploy.importing.secret_values import traced
 from infdeploy.importing.services.grouping import Imported, as_services
-from infdeploy.importing.services.secret_values import traced
 from infdeploy.importing.services.servers import Server, as_server
 from infdeploy.importing.services.settings import read_settings
 from infdeploy.importing.services.writing import Writer

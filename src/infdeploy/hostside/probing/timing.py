@@ -30,8 +30,7 @@ class Sample(NamedTuple):
 
     @property
     def tokens_per_second(self) -> float:
-        """Returns the speed, without the wait for the first token unless the server held them all back until the end.
-        """
+        """Returns the speed. The wait for the first token counts only if the server sent them all at the end."""
         later, span = self.tokens - self.first_tokens, self.last - self.first
         if later > 0 and (span > self.last / 10 or span > 0.1):
             return later / span

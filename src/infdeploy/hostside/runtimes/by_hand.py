@@ -59,8 +59,7 @@ def record_path(layout: Layout, name: str) -> str:
 
 
 class ByHand(Runner):
-    """Stops and starts an adopted server from its record, which has a `unit`, a `container`, both, or else a `process`.
-    """
+    """Stops and starts an adopted server. Its record has a `unit`, a `container`, both, or else a `process`."""
 
     @property
     def _record(self) -> AdoptedServer:

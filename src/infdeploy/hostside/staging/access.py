@@ -21,7 +21,7 @@ os.setuid(uid)
 pairs = zip(sys.argv[4::2], sys.argv[5::2])
 print(next((number for number, (path, access) in enumerate(pairs) if not os.access(path, int(access))), -1))
 """
-# Whom the keeper of SGLang's router runs it as, where the keeper is root.
+# The account that runs SGLang's router, where the script that starts it is root.
 NOBODY = "65534:65534"
 _WEIGHT_FILES_TRIED = 200
 _NOT_THERE = 42

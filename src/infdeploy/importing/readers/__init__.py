@@ -1,2 +1,1 @@
 """Reads launches from Compose files, units, `docker run` lines, scripts and running servers."""
-

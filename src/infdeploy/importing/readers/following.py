@@ -10,9 +10,9 @@ from dataclasses import replace
 from infdeploy.findings import Origin
 from infdeploy.hostside.shared.server_commands import CUSTOM, Command, is_python, option, recognise
 from infdeploy.importing.launch import Launch
+from infdeploy.importing.ray_serve import recognise_application
 from infdeploy.importing.readers.containers import with_entrypoint
 from infdeploy.importing.readers.docker_run import read_docker_run
-from infdeploy.importing.services.ray_serve import recognise_application
 from infdeploy.importing.shell.evaluation import Shell
 from infdeploy.importing.shell.syntax import ASSIGNMENT
 from infdeploy.importing.sources import Sources

@@ -12,9 +12,9 @@ from typing import Any
 from infdeploy.documents.schema_files import reference_to, resolve
 from infdeploy.hostside.shared.server_commands import CUSTOM
 from infdeploy.importing.launch import Launch
+from infdeploy.importing.ray_serve import RAY_SERVE
 from infdeploy.importing.services import surroundings
 from infdeploy.importing.services.flags import typed
-from infdeploy.importing.services.ray_serve import RAY_SERVE
 from infdeploy.importing.services.settings import Secret, Settings
 from infdeploy.importing.unknowns import UNKNOWN
 

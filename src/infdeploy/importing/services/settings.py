@@ -19,10 +19,10 @@ from infdeploy.findings import BadInput, Findings
 from infdeploy.hostside.shared.likely_secrets import is_secret_name
 from infdeploy.hostside.shared.server_commands import CUSTOM
 from infdeploy.importing.launch import Launch, is_rooted, with_home
+from infdeploy.importing.ray_serve import RAY_SERVE, application_files
 from infdeploy.importing.readers.following import MODEL_FLAGS
+from infdeploy.importing.secret_values import holds_secret, traced
 from infdeploy.importing.services.flags import Arguments, is_flag, read_arguments
-from infdeploy.importing.services.ray_serve import RAY_SERVE, application_files
-from infdeploy.importing.services.secret_values import holds_secret, traced
 from infdeploy.importing.sources import Sources
 from infdeploy.importing.unknowns import UNKNOWN, computed
 

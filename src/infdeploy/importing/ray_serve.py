@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from infdeploy.hostside.shared.likely_secrets import is_secret_name
 from infdeploy.hostside.shared.server_commands import Command, is_python, option
 from infdeploy.importing.launch import Launch
-from infdeploy.importing.services.secret_values import holds_secret, traced
+from infdeploy.importing.secret_values import holds_secret, traced
 from infdeploy.importing.sources import Sources
 
 RAY_SERVE = "ray-serve"
