@@ -3,10 +3,14 @@ import json
 import subprocess
 import sys
 
+from tests.harness.lab import wheels
 from tests.harness.project import CHECKOUT, service
 from tests.harness.replicas import server
+from tests.harness.templates import template_for
 
 PORT = 8080
+ROUTER = {"install": {"pip": [wheels.ROUTER], "find_links": [wheels.PATH], "index_url": "file:///nonexistent"}}
+SGLANG = {**template_for("sglang"), "model": "/opt/models"}
 
 
 def release(version, gateway=None, env=None, **keys):

@@ -1,4 +1,4 @@
-"""A made-up fleet's reports, with one of every trouble, for the writers."""
+"""Makes up a fleet's reports with one of every trouble, and reads the verdicts out of real ones."""
 
 import random
 
@@ -6,7 +6,7 @@ from infdeploy.findings import Finding
 from infdeploy.operations.reports.status import DriftReport, HealthReport
 from infdeploy.status.model import Disk, Drift, GatewayHealth, GpuStatus, HostStatus, Placed, ReplicaHealth, Trouble
 
-SEATS = [("chat", 0, (0, 1), 96), ("chat", 1, (2, 3), 96), ("coder", 0, (4, 5), 141), ("embed", 0, (6,), None)]
+REPLICAS = [("chat", 0, (0, 1), 96), ("chat", 1, (2, 3), 96), ("coder", 0, (4, 5), 141), ("embed", 0, (6,), None)]
 HUNG = Trouble(
     "hung", "it runs, but generates nothing in the time allowed", "restart it with `infdeploy health --heal`"
 )
@@ -30,15 +30,15 @@ def names(count):
 def health_report(count, text=None):
     """`text` goes wherever a host or a file could put it."""
     chance, listed = random.Random(1), names(count)
-    troubled = {(listed[1], "chat", 1): HUNG, (listed[count // 2], "coder", 0): SLOW}
+    troubles = {(listed[1], "chat", 1): HUNG, (listed[count // 2], "coder", 0): SLOW}
     hosts, replicas = [], []
     for name in listed:
         is_dead = count > 3 and name == listed[-3]
         hosts.append(
             HostStatus(name, "unreachable", (DEAD,), gpus=tuple(map(GpuStatus, range(8)))) if is_dead else host(name)
         )
-        for service, slot, gpus, speed in SEATS:
-            trouble = DEAD if is_dead else troubled.get((name, service, slot))
+        for service, slot, gpus, speed in REPLICAS:
+            trouble = DEAD if is_dead else troubles.get((name, service, slot))
             state = {None: "healthy", HUNG: "down", SLOW: "degraded", DEAD: "unreachable"}[trouble]
             figures = {} if is_dead else {"release": "3f9c2a7be01d", "uptime_s": 400000, "restarts": 0}
             if trouble in (None, SLOW):
@@ -48,7 +48,7 @@ def health_report(count, text=None):
             replicas.append(ReplicaHealth(*identity, gpus=gpus, expected_tok_s=speed, **figures))
     findings = [
         Finding("error", one.condition, f"{name}: infdeploy-{service}-{slot}: {one.detail}", one.fix)
-        for (name, service, slot), one in troubled.items()
+        for (name, service, slot), one in troubles.items()
     ]
     if text:
         gpu = GpuStatus(0, text, foreign_processes=(text,))
@@ -72,7 +72,21 @@ def drift_report(count, text="--max-model-len 32768"):
     placed = [
         Placed(service, name, slot, "", "drifted" if name in edited and gpus == (0, 1) else "clean", gpus)
         for name in listed
-        for service, slot, gpus, _ in SEATS
+        for service, slot, gpus, _ in REPLICAS
     ]
     hosts = [host(name, "drifted" if name in edited else "clean") for name in listed]
     return DriftReport((), "playbooks/site.yml", tuple(hosts), 1798000000, tuple(rows), tuple(placed))
+
+
+def verdicts(report):
+    return {
+        f"{one['host']}/{one['service']}-{one['slot']}": (
+            one["state"],
+            *(each["condition"] for each in one["troubles"]),
+        )
+        for one in report.json["replicas"]
+    }
+
+
+def troubled(report):
+    return {name: verdict for name, verdict in verdicts(report).items() if verdict != ("healthy",)}

@@ -11,12 +11,12 @@ import openai
 import pytest
 
 from scripts.real_engines import serving
+from tests.harness.gateways import ROUTER
 from tests.harness.hub import running_hub
 from tests.harness.lab import hub_models
 from tests.harness.lab.engine_hosts import host_with
 from tests.harness.project import Project
 from tests.harness.real_servers import ASKING, ENGINES, KEY, QUESTION, client_of, losing_no_stream, streamed_answer
-from tests.lab.gateway.test_router import ROUTER
 
 LONGEST_STORY_SECONDS = 2400
 pytestmark = [pytest.mark.real_engines, pytest.mark.timeout(LONGEST_STORY_SECONDS)]

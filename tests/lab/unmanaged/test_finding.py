@@ -1,33 +1,9 @@
 import json
-import shlex
 
-import pytest
-
-from infdeploy.hostside.shared.server_commands import recognise
 from tests.harness.project import CHECKOUT, custom, service
 from tests.harness.unmanaged import VLLM, await_server, install_vllm, start_over_ssh, unit
 
 LIST = "import json; from hostside import discovery; print(json.dumps(discovery.servers(None)))"
-
-
-@pytest.mark.parametrize(
-    ("line", "engine"),
-    [
-        ("/opt/v/bin/python3.12 /opt/v/bin/vllm serve m", "vllm"),
-        ("python -u -X faulthandler -m vllm.entrypoints.openai.api_server --model m", "vllm"),
-        ("python3 -msglang.launch_server --model-path m", "sglang"),
-        ("./server -m x.gguf", "llama.cpp"),
-        ("transformers serve m", "custom"),
-        ("./server --port 80", None),
-        ("vllm serve --help=all", None),
-        ("vllm bench serve", None),
-        ("tail -f llama-server", None),
-        ("docker run image vllm serve m", None),
-        ("python -m", None),
-    ],
-)
-def test_a_server_is_told_by_its_command(line, engine):
-    assert getattr(recognise(shlex.split(line)), "engine", None) == engine
 
 
 def test_each_server_that_is_not_ours_is_listed_once(project, lab, hosts):

@@ -1,0 +1,36 @@
+"""Pairs of a prefill and a decode service are checked before any host is touched."""
+
+import pytest
+
+import infdeploy
+from tests.harness.gateways import SGLANG
+from tests.harness.project import service
+from tests.harness.templates import template_for
+
+
+@pytest.mark.parametrize(
+    ("prefill", "gateway", "message"),
+    [
+        ({}, {"prefill": "prefil"}, 'did you mean "prefill"'),
+        ({}, {"type": "haproxy"}, "is for SGLang's router"),
+        ({}, {"paths": ["/w*"]}, "would open the router's /workers"),
+        ({}, {"router": {"args": {"api_key": "x"}}}, "infdeploy's to set"),
+        ({"args": {"disaggregation-mode": "decode"}}, {}, "is to prefill"),
+        ({"args": {"grpc-mode": True}}, {}, "serves no HTTP"),
+        ({"args": {"disaggregation-bootstrap-port": 8000}}, {}, "needs the bootstrap port 8000"),
+        ({"template": template_for("vllm")}, {}, "no prefill mode"),
+        ({"model": "/opt/other"}, {}, "give both the same"),
+        ({"args": {"page-size": 64}}, {}, "page-size is 64 for prefill, and unset for chat"),
+        ({}, {"router": {"port": 8100}}, "needs port 8100"),
+        ({}, {"paths": ["/ha/config"]}, "would open"),
+        ({"api_key": {"env": "OTHER"}}, {}, "one key"),
+        ({"gateway": {"port": 8081}}, {}, "behind another gateway"),
+    ],
+)
+def test_pairs_that_cannot_work_are_bad_input(offline, prefill, gateway, message):
+    offline.playbook(
+        service("prefill", **{"template": SGLANG, "port": 8100, **prefill}),
+        service(template=SGLANG, gateway={"type": "sglang", "prefill": "prefill", **gateway}),
+    )
+    with pytest.raises(infdeploy.BadInput, match=message):
+        infdeploy.validate(infdeploy.Fleet("prod.yml"))
