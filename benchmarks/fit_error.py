@@ -1,6 +1,6 @@
 """The error of `infdeploy fit` against logged start-ups, with each model left out of the tuning in turn.
 
-    python benchmarks/fit_error.py vram.tsv [--rows]
+    python benchmarks/fit_error.py [TABLE] [--rows]
 
 docs/fit.md describes the table's columns and the method.
 """
@@ -26,7 +26,7 @@ from infdeploy.sizing.verdict import Fit, check_fit
 from infdeploy.sizing.vllm import LEAN_SAMPLER_SINCE, Tuning, Vllm, logits
 
 Row = dict[str, str]
-_NO_COUNT = "no token count was logged"
+TABLE = Path(__file__).with_name("fit_starts.csv")
 _FLAGS = {
     "tp": "--tensor-parallel-size",
     "pp": "--pipeline-parallel-size",
@@ -48,11 +48,11 @@ class Start:
 
     @property
     def is_v0(self) -> bool:
-        return "V0 engine" in self.row["note"] or self.row["engine_version"].startswith("0.6.")
+        return self.row["core"] == "v0"
 
     @property
     def version(self) -> str:
-        # The rows that give no version are from late 2024, or by their notes from before 0.17.
+        # The rows that give no version are from late 2024, or by their activations from before 0.17.
         return self.row["engine_version"] or ("0.6" if self.is_v0 else "0.16")
 
     @property
@@ -73,7 +73,7 @@ class Start:
     @property
     def logged_tokens(self) -> float:
         """For mixed layers, older releases log a token count that no request can use; the concurrency is right."""
-        if "compare max_concurrency" in self.row["note"]:
+        if self.row["layers"] == "mixed":
             return float(self.row["max_concurrency"]) * int(self.row["max_model_len"])
         return float(self.row["kv_tokens"])
 
@@ -89,22 +89,14 @@ class Start:
         return check_fit("vllm", self.words, self.description, self.card, 1, engine_version=self.version)
 
 
-def read_starts(path: Path) -> tuple[list[Start], Counter[str]]:
-    """The rows that can be replayed, and why the others cannot."""
+def read_starts(path: Path = TABLE) -> list[Start]:
+    """Joins each row of the table with its model's dimensions, from fit_models.toml."""
     checkpoints = {}
     for family, config in tomllib.loads(Path(__file__).with_name("fit_models.toml").read_text()).items():
         for name, checkpoint in config.pop("checkpoints").items():
             checkpoints[name.lower()] = (family, _describe(config, checkpoint))
-    starts, skipped = [], Counter[str]()
-    with path.open(newline="") as file:
-        for row in csv.DictReader(file, delimiter="\t"):
-            if not row["gpu_total_gib"] or not row["mem_fraction"]:
-                skipped["the card's memory or the fraction was not logged"] += 1
-            elif row["engine"] != "vllm" or row["model"].lower() not in checkpoints:
-                skipped["the model is not in fit_models.toml" if row["kv_tokens"] else _NO_COUNT] += 1
-            else:
-                starts.append(Start(row, *checkpoints[row["model"].lower()]))
-    return starts, skipped
+    lines = [line for line in path.read_text().splitlines() if not line.startswith("#")]
+    return [Start(row, *checkpoints[row["model"].lower()]) for row in csv.DictReader(lines)]
 
 
 def _describe(config: dict[str, Any], checkpoint: dict[str, float]) -> dict[str, Any]:
@@ -159,30 +151,29 @@ def held_out_errors(starts: Sequence[Start]) -> list[tuple[Start, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("table", type=Path, help="the logged start-ups, as tab-separated values")
+    parser.add_argument("table", type=Path, nargs="?", default=TABLE, help="the logged start-ups, as CSV")
     parser.add_argument("--rows", action="store_true", help="print every row's error")
     options = parser.parse_args()
     try:
-        starts, skipped = read_starts(options.table)
+        starts = read_starts(options.table)
         errors = held_out_errors(starts)
     except (OSError, KeyError, ValueError) as error:
         parser.error(f"cannot use {options.table}: {error!r}")
-    total = len(starts) + skipped.total()
-    skipped[_NO_COUNT] += len(starts) - len(errors)
-    for start, error in errors if options.rows else ():
-        print(f"{error:+8.1%}  {start.row['model']} on {start.row['gpu']}, {start.version}: {' '.join(start.words)}")
+    if options.rows:
+        for start, error in errors:
+            flags = " ".join(start.words)
+            print(f"{error:+8.1%}  {start.row['model']} on {start.row['gpu']}, {start.version}: {flags}")
 
     current = [(start, abs(error)) for start, error in errors if not start.is_v0]
     families = {start.family for start, _ in current}
     worst, most = max(current, key=lambda pair: pair[1])
     by_family = mean(mean(error for start, error in current if start.family == family) for family in families)
-    print(f"{len(current)} of {total} rows, {len(families)} models, each left out of the tuning in turn")
+    print(f"{len(current)} of {len(starts)} rows, {len(families)} models, each left out of the tuning in turn")
     print(f"  mean error in KV tokens: {mean(error for _, error in current):.2%} by row, {by_family:.2%} by model")
     print(f"  worst: {most:.1%}, {worst.row['model']} at TP {worst.row['tp']}")
     removed = [f"{error:+.0%}" for start, error in errors if start.is_v0]
     print(f"{len(removed)} rows apart, from vLLM's former V0 engine, which is not modelled: {', '.join(removed)}")
-    for reason, count in (+skipped).most_common():
-        print(f"{count} rows not evaluated: {reason}")
+    print(f"{len(starts) - len(errors)} rows logged no token count")
     print("Verdicts with the shipped constants, by what happened:")
     verdicts = Counter((start.row["outcome"], _worst_finding(start.verdict())) for start in starts)
     for (outcome, verdict), count in sorted(verdicts.items()):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.harness.lab import Host, Lab, why_unavailable
-from tests.harness.project import Project
+from tests.harness.project import CHECKOUT, Project
 
 
 # First, so that `-m "not lab"` sees the marker.
@@ -15,6 +15,15 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "lab" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.lab)
+
+
+def pytest_runtest_setup(item):
+    """Fails a test that needs more than its folder promises."""
+    folder = item.path.relative_to(CHECKOUT / "tests").parts[0]
+    if "lab" in item.fixturenames and folder in ("unit", "local"):
+        pytest.fail("this test needs the lab, so it belongs in tests/lab", pytrace=False)
+    if "local" in item.fixturenames and folder == "unit":
+        pytest.fail("this test deploys to this machine, so it belongs in tests/local", pytrace=False)
 
 
 @pytest.fixture(scope="session")

@@ -3,14 +3,15 @@ import json
 from tests.harness.project import CHECKOUT, custom, service
 from tests.harness.unmanaged import VLLM, await_server, install_vllm, start_over_ssh, unit
 
-LIST = "import json; from hostside import discovery; print(json.dumps(discovery.servers(None)))"
+PACKAGE = CHECKOUT / "src/infdeploy"
+LIST = "import json; from hostside.unmanaged import find; print(json.dumps(find.servers(None)))"
 
 
 def test_each_server_that_is_not_ours_is_listed_once(project, lab, hosts):
     host, image = hosts[0], lab.image("standin")
     install_vllm(host)
-    for source in (CHECKOUT / "src/infdeploy/hostside").glob("*.py"):
-        host.write(f"/tmp/infdeploy-code/hostside/{source.name}", source.read_text())
+    for source in (PACKAGE / "hostside").rglob("*.py"):
+        host.write(f"/tmp/infdeploy-code/{source.relative_to(PACKAGE)}", source.read_text())
     project.inventory([host], infdeploy_root="/var/lib/infdeploy")
     ours = custom(f"{VLLM} serve")
     project.playbook(

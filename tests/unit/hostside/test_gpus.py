@@ -32,7 +32,7 @@ def play_back(monkeypatch, path):
         return 0, [", ".join(row[column].removesuffix(" MiB") for column in columns) for row in rows]
 
     monkeypatch.setattr(nvidia_smi, "_smi", smi)
-    monkeypatch.setattr(nvidia_smi.commands, "which", lambda _: "nvidia-smi")
+    monkeypatch.setattr(nvidia_smi.shutil, "which", lambda _: "nvidia-smi")
 
 
 @pytest.mark.skipif(not CAPTURES.is_dir(), reason="the captures are not here")
@@ -66,6 +66,31 @@ def observe(tmp_path, monkeypatch):
         return nvidia_smi.observe()
 
     return observe
+
+
+# The figures are those of real cards, from the captures of github.com/utkuozdemir/nvidia_gpu_exporter (MIT).
+@pytest.mark.parametrize(
+    ("name", "total", "free", "capability", "mig", "fabric"),
+    [
+        ("NVIDIA H100 80GB HBM3", 81559, 81081, 9.0, "Disabled", ("Completed", "Success")),
+        ("NVIDIA H100 80GB HBM3", 81559, 81022, 9.0, "Enabled", ("Completed", "Success")),
+        ("NVIDIA L40S", 46068, 45460, 8.9, "[N/A]", ("N/A", "N/A")),
+        ("NVIDIA GeForce RTX 2080 SUPER", 8192, 7582, 7.5, "[N/A]", ("N/A", "N/A")),
+    ],
+)
+def test_cards_with_and_without_mig_and_a_fabric(observe, name, total, free, capability, mig, fabric):
+    fields = {"name": name, "memory.total": total, "memory.free": free, "compute_cap": capability}
+    seen = observe(gpus=[{**fields, "mig.mode.current": mig, "fabric.state": fabric[0], "fabric.status": fabric[1]}])
+    assert (seen["problem"], seen["driver_version"], seen["cuda_version"]) == (None, "590.48.01", "13.1")
+    [gpu] = seen["gpus"]
+    assert (gpu["name"], gpu["memory_mib"], gpu["free_mib"]) == (name, total, free)
+    assert (gpu["compute_capability"], gpu["mig"]) == (capability, mig == "Enabled")
+
+
+def test_the_cuda_version_is_found_under_its_name_from_driver_610_on(observe, monkeypatch):
+    versions, smi = ["CUDA version : Deprecated", "CUDA UMD version : 13.3"], nvidia_smi._smi
+    monkeypatch.setattr(nvidia_smi, "_smi", lambda *words: (0, versions) if "--version" in words else smi(*words))
+    assert observe()["cuda_version"] == "13.3"
 
 
 def test_users_and_links(observe):

@@ -11,7 +11,7 @@ from infdeploy.planning.facts.network import Network
 from infdeploy.planning.groups import folded
 from tests.harness.paper_fleet import PaperFleet, actions, h100s
 from tests.harness.project import CHECKOUT, service
-from tests.harness.templates import SHARED, load, needs_shared, template_for
+from tests.harness.templates import load, template_for
 
 
 def pair(**keys):
@@ -127,12 +127,13 @@ def test_the_examples_render_both_ranks(tmp_path, playbook):
     assert len([path for path in tmp_path.iterdir() if path.is_dir()]) == 2
 
 
-@needs_shared
 def test_ninfers_own_file_finds_the_hosts_that_it_names(offline):
     fleet = PaperFleet(offline, hosts=3)
     addresses = {"gpu1": "192.0.2.9", "gpu2": "192.0.2.11", "gpu3": "192.0.2.10"}
     offline.inventory({name: {"ansible_host": address} for name, address in addresses.items()}, ansible_user="ada")
-    steps = fleet.up(service(template=str(SHARED / "samples/ninfer-toml/spark2-glm5_3-flash.toml")))
+    text = (CHECKOUT / "templates/glm-5.3-flash-two-sparks-ninfer.toml").read_text()
+    text = text.replace('"first"', '"192.0.2.10"').replace('"second"', '"someone@192.0.2.11"')
+    steps = fleet.up(service(template=str(offline.write("named.toml", text))))
     assert groups(fleet) == [("gpu3", "gpu2", 0)]
     assert tomllib.loads(steps[1].release.config)["distributed"]["nodes"][1]["ssh"] == "ada@192.0.2.11"
 

@@ -1,5 +1,4 @@
 from dataclasses import replace
-from pathlib import Path
 from statistics import mean
 
 import pytest
@@ -7,13 +6,10 @@ import pytest
 from benchmarks import fit_error
 from infdeploy.sizing.vllm import Tuning
 
-TABLE = Path(__file__).parents[4] / "shared/data/vram.tsv"
-pytestmark = pytest.mark.skipif(not TABLE.exists(), reason="the table of logged start-ups is not here")
-
 
 @pytest.fixture(scope="module")
 def starts():
-    return fit_error.read_starts(TABLE)[0]
+    return fit_error.read_starts()
 
 
 def test_mean_error_on_models_left_out_is_under_five_percent(starts):
@@ -38,4 +34,4 @@ def test_the_shipped_constants_are_the_tuned_ones(starts):
 
 
 def test_no_start_that_worked_is_refused(starts):
-    assert [one.row["url"] for one in starts if one.row["outcome"] == "ok" and one.verdict().fits is False] == []
+    assert [one.row for one in starts if one.row["outcome"] == "ok" and one.verdict().fits is False] == []
