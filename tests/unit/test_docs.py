@@ -15,6 +15,7 @@ import infdeploy
 from infdeploy.cli.commands import app
 from tests.harness.project import CHECKOUT
 
+SOURCE = CHECKOUT / "src/infdeploy"
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 EXAMPLES = [
     pytest.param(language, text, id=f"{page.name}-{number}")
@@ -77,6 +78,19 @@ def test_links_lead_somewhere_and_the_readme_leads_to_every_page(page):
         headings = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else ()
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
     assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "testing.md"])
+def test_every_path_that_the_maps_name_exists(page):
+    paths = re.findall(r"`(\w[\w./-]*(?:/|\.(?:py|md|yml|json)))`", text_of(page))
+    assert len(paths) > 10
+    assert [path for path in paths if not (SOURCE / path).exists() and not (CHECKOUT / path).exists()] == []
+
+
+def test_the_map_names_every_folder_of_the_source():
+    packages = [*SOURCE.glob("*/__init__.py"), *SOURCE.glob("hostside/*/__init__.py")]
+    folders = [f"`{package.parent.relative_to(SOURCE)}/`" for package in packages]
+    assert folders and [folder for folder in folders if folder not in text_of("architecture.md")] == []
 
 
 @pytest.mark.parametrize(("language", "text"), EXAMPLES)
