@@ -132,7 +132,7 @@ def test_ninfers_own_file_finds_the_hosts_that_it_names(offline):
     addresses = {"gpu1": "192.0.2.9", "gpu2": "192.0.2.11", "gpu3": "192.0.2.10"}
     offline.inventory({name: {"ansible_host": address} for name, address in addresses.items()}, ansible_user="ada")
     text = (CHECKOUT / "templates/glm-5.3-flash-two-sparks-ninfer.toml").read_text()
-    text = text.replace('"first"', '"192.0.2.10"').replace('"second"', '"someone@192.0.2.11"')
+    text = text.replace('"first"', '"192.0.2.10"').replace('"second"', '"user@192.0.2.11"')
     steps = fleet.up(service(template=str(offline.write("named.toml", text))))
     assert groups(fleet) == [("gpu3", "gpu2", 0)]
     assert tomllib.loads(steps[1].release.config)["distributed"]["nodes"][1]["ssh"] == "ada@192.0.2.11"
