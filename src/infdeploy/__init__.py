@@ -80,7 +80,7 @@ _EXPORTS = {
 if not TYPE_CHECKING:
     __all__ = [name for names in _EXPORTS.values() for name in names]
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
         for module, names in _EXPORTS.items():
             if name in names:
                 return getattr(importlib.import_module(f"{__name__}.{module}"), name)

@@ -100,7 +100,7 @@ class InfdeployError(Exception):
 
 
 class BadInput(InfdeployError):
-    """The files or options are wrong. No host was changed."""
+    """Says that the files or options are wrong. No host was changed."""
 
     exit_code = 2
 

@@ -6,6 +6,6 @@ _PACKAGE = Path(__file__).parent
 
 
 def data_folder(name: str) -> Path:
-    """A wheel carries these folders inside the package; a checkout has them at its top."""
+    """Returns a built-in folder, which is inside the package in a wheel and at the top of a checkout."""
     shipped = _PACKAGE / "data" / name
     return shipped if shipped.is_dir() else _PACKAGE.parents[1] / name

@@ -9,5 +9,5 @@ _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud
 
 
 def harmless(text: str) -> str:
-    """One line, with every control character spelt out."""
+    """Returns the text as one line, without colour codes and with every control character spelt out."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], _COLOUR_CODE.sub("", text))

@@ -1,4 +1,4 @@
-"""infdeploy's commands as Fabric tasks, for a fabfile to import:
+"""Offers infdeploy's commands as Fabric tasks, for a fabfile to import:
 
     from infdeploy.tasks import down, logs, plan, restart, up
 
@@ -40,7 +40,9 @@ def _task(*path: str) -> Callable[..., None]:
     def run(*arguments: Any, **keywords: Any) -> None:
         flags, positional = [], []
         for name, value in list(signature.bind(*arguments, **keywords).arguments.items())[1:]:
-            values = value if isinstance(value, list | tuple) else [] if value is None or value is False else [value]
+            if value is None or value is False:
+                continue
+            values = value if isinstance(value, list | tuple) else [value]
             if options[name].param_type_name == "argument":
                 positional += [str(one) for one in values]
             else:

@@ -1,1 +1,1 @@
-"""Reads how people start servers by hand, and says the same as templates and services. Nothing that is read is run."""
+"""Reads how people start servers by hand, and writes it as templates and services. Nothing that is read is run."""

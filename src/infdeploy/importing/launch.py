@@ -69,6 +69,7 @@ class Launch:
     relative_paths: frozenset[str] = frozenset()
 
     def leaving(self, what: str, fix: str, origin: Origin | None = None, code: str = "not-carried") -> Self:
+        """Returns a copy with a warning about something that is not carried over."""
         message = shown(f"{self.host}: {what}" if self.host else what).replace(HOME_MARK, "~")
         finding = Finding("warning", code, message, shown(fix).replace(HOME_MARK, "~"), origin or self.origin)
         return replace(self, left=(*self.left, finding))

@@ -1,4 +1,4 @@
-"""A Ray Serve application. Its engine's settings are in its module, so that is copied beside an inference.yaml."""
+"""Imports a Ray Serve application. Its module holds the engine's settings, so it is copied beside an inference.yaml."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ _APPLICATION = re.compile(r"([A-Za-z_]\w*):app", re.ASCII)
 
 
 def recognise_application(argv: Sequence[str]) -> Command | None:
-    """`serve run`, or the launcher that infdeploy's own units have."""
+    """Recognises `serve run`, and the launcher that infdeploy's own units have."""
     is_serve = posixpath.basename(argv[0]) == "serve" and tuple(argv[1:2]) == ("run",)
     is_ours = is_python(argv[0]) and option(argv, "--head") and option(argv, "--nodes")
     return Command(RAY_SERVE, 8000, 0, 2) if (is_serve or is_ours) and any(map(_APPLICATION.fullmatch, argv)) else None
 
 
 def application_files(launch: Launch, sources: Sources) -> dict[str, str] | None:
-    """None if its module is not at hand, or has a secret in it."""
+    """Returns the template's files by path, or None if the application's module is not at hand or holds a secret."""
     module = next(found[1] for found in map(_APPLICATION.fullmatch, launch.argv) if found)
     file = sources.find(f"{option(launch.argv, '--app-dir') or '.'}/{module}.py", launch)
     code = sources.read(file) if file else ""

@@ -12,7 +12,7 @@ _SHORTEST_TRACED = 8
 
 
 def traced(variables: Mapping[str, str], more: Iterable[str] = ()) -> set[str]:
-    """The values to look out for everywhere else."""
+    """Returns the secret values that are long enough to look for in other settings."""
     values = [*(value for name, value in variables.items() if is_secret_name(name)), *more]
     return {value for value in values if len(value) >= _SHORTEST_TRACED and value.isprintable()}
 

@@ -1,4 +1,4 @@
-"""The file that is being imported, and the files that it names."""
+"""Finds and reads the files that an imported file names, and limits how far they are followed."""
 
 from __future__ import annotations
 
@@ -36,7 +36,9 @@ class Sources:
         return bad_input("too-involved", "this loops or nests too deeply to follow", fix, Origin(self.file))
 
     def find(self, path: str, around: Launch) -> Path | None:
-        """Where it is named; or, for a file that was copied from its host, in a copy of the tree or beside it."""
+        """Finds a file at its path or, if it was copied from its host, in a copy of the tree or beside the imported
+        file.
+        """
         path = around.absolute(path)
         if around.container:
             mounts = [mount for mount in around.container.mounts if mount.holds(path)]

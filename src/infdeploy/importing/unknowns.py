@@ -1,4 +1,4 @@
-"""Values that a file does not hold. They travel inside text, between marks that no file can contain."""
+"""Marks the values that an imported file does not hold. They travel in text, between marks that no file can contain."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ UNKNOWN = re.compile(f"[{_UNSET}{_COMPUTED}](\\w+){_END}")
 
 
 def unset(name: str) -> str:
-    """A variable that nothing sets. A test on it is decided as for an empty one."""
+    """Returns the mark for a variable that nothing sets. A test treats it as empty."""
     return f"{_UNSET}{name}{_END}"
 
 
 def computed(name: str) -> str:
-    """What only running something would tell."""
+    """Returns the mark for a value that only running a program would tell."""
     return _COMPUTED + re.sub(r"\W", "_", name, flags=re.ASCII) + _END
 
 
@@ -27,7 +27,7 @@ def without_unset(text: str) -> str:
 
 
 def named_after(variable: str, value: str) -> str:
-    """After `TP=$(...)` or `MODEL=$1`, the variable's name is the better one to ask for."""
+    """Renames the mark in `TP=$(...)` or `MODEL=$1` after the variable, which is the better name to ask for."""
     found = UNKNOWN.fullmatch(value)
     return f"{value[0]}{variable}{_END}" if found and re.match("OUTPUT_OF_|ARGUMENT_", found[1]) else value
 

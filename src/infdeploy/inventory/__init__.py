@@ -1,4 +1,4 @@
-"""Ansible inventories: which machines there are, their groups and their variables. Jinja is not evaluated here."""
+"""Reads Ansible inventories: the machines, their groups and their variables. Jinja is not evaluated here."""
 
 from infdeploy.inventory.loading import load_inventory
 from infdeploy.inventory.model import Declaration, Host, Inventory

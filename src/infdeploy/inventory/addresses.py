@@ -1,4 +1,4 @@
-"""Host entries as inventories write them: `gpu[01:04].example.com:2222`, `[2001:db8::1]:22`."""
+"""Expands an inventory's host entries, such as `gpu[01:04].example.com:2222` and `[2001:db8::1]:22`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _RANGE_FORMS = "write a range as [01:04], [a:d] or, with a stride, [0:8:2]"
 
 
 def expand(entry: str, origin: Origin) -> tuple[list[str], int | None]:
-    """The host names that an entry stands for, and its port."""
+    """Returns the host names that an entry stands for, and its port."""
     if len(entry) > MAX_ENTRY_LENGTH:
         raise bad_input("bad-host", f"a host is longer than {MAX_ENTRY_LENGTH} characters", "shorten it", origin)
     if "=" in entry:

@@ -1,4 +1,4 @@
-"""The hosts and groups that the sources have declared so far."""
+"""Collects the hosts and groups of an inventory while its sources are being read."""
 
 from __future__ import annotations
 

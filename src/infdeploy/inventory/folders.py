@@ -22,7 +22,7 @@ def names_in(folder: Path, findings: Findings) -> list[str]:
 def files_under(
     folder: Path, wanted: Callable[[Path], bool], findings: Findings, above: tuple[str, ...] = ()
 ) -> Iterator[Path]:
-    """The files by name, going into each folder as it comes. `wanted` is asked about both."""
+    """Yields the files in order of name, entering each folder as it comes. `wanted` filters both files and folders."""
     real = os.path.realpath(folder)
     if real in above or len(above) >= MAX_DEPTH:
         findings.error(

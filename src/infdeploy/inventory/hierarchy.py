@@ -25,7 +25,7 @@ def settle(draft: Draft) -> None:
 
 
 def members(draft: Draft) -> dict[str, tuple[str, ...]]:
-    """Each group's own hosts, then those of its descendants, level by level."""
+    """Returns the hosts of each group: its own, then those of its descendants, level by level."""
     found = {}
     for name in draft.groups:
         family = _reachable(name, lambda group: draft.groups[group].children)
@@ -34,7 +34,7 @@ def members(draft: Draft) -> dict[str, tuple[str, ...]]:
 
 
 def by_precedence(draft: Draft) -> list[str]:
-    """Group names, weakest first: by their longest path from `all`, then priority, then name."""
+    """Returns the groups' names, weakest first: by their longest path from `all`, then priority, then name."""
     depths = dict.fromkeys(draft.groups, 0)
     for name in reversed(_children_first(draft)):
         for child in draft.groups[name].children:
@@ -61,7 +61,7 @@ def _break_cycles(draft: Draft) -> None:
 
 
 def _children_first(draft: Draft) -> list[str]:
-    """Depth first, without recursion: INI groups can nest to any depth."""
+    """Returns the groups' names, each after its children. It does not recurse, as INI groups can nest to any depth."""
     finished: list[str] = []
     seen: set[str] = set()
     stack = [("", iter(draft.groups))]

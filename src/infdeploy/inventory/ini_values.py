@@ -1,4 +1,4 @@
-"""In an INI inventory a value is a Python literal if it can be one, and text otherwise."""
+"""Parses a value in an INI inventory, which is a Python literal if it can be one, and text otherwise."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from infdeploy.findings import Origin
 
 
 def parse_value(text: str, origin: Origin) -> tuple[Any, str | None]:
-    """The value, and its spelling if it is a number or a boolean."""
+    """Returns the value, and its spelling if it is a number or a boolean."""
     source = text.lstrip(" \t")
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -1,4 +1,4 @@
-"""Variables as `ansible-inventory` writes them in JSON."""
+"""Converts variables to JSON as `ansible-inventory` does."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From the sources on the command line to an `Inventory`."""
+"""Loads an `Inventory` from the sources on the command line."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from infdeploy.inventory.variables import Variables, merged
 
 
 def load_inventory(sources: Sequence[Path], findings: Findings, *, playbook_folder: Path | None = None) -> Inventory:
-    """Never raises for bad input: every problem goes to `findings`, and the rest is still loaded."""
+    """Loads the sources. Bad input does not raise: every problem goes to `findings`, and the rest is still loaded."""
     errors_before = findings.errors_reported
     draft = Draft(findings)
     folders = [read_source(source, draft) for source in sources]
@@ -56,7 +56,7 @@ def _host(name: str, groups: Sequence[str], written: Table, origin: Origin, vari
 
 
 def _local_hosts(hosts: Mapping[str, Host], variables: Variables) -> dict[str, Host]:
-    """What each name of this machine means: the first of them in the inventory, else an implicit local host."""
+    """Maps each name of this machine to a host: the first such name in the inventory, or else an implicit one."""
     listed = next((host for name, host in hosts.items() if name in LOCAL_NAMES), None)
     implied = Table()
     implied.put("ansible_connection", "local", NOWHERE)

@@ -1,4 +1,4 @@
-"""An inventory may hold any variable, so a misspelt one of ours would otherwise be ignored in silence."""
+"""Warns of misspellings of our variables. An inventory may hold any variable, so they would pass in silence."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A loaded inventory."""
+"""Defines a loaded inventory, with its hosts and groups."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from infdeploy.inventory.patterns import Selector
 
 @dataclass(frozen=True)
 class Host:
-    """`groups` is Ansible's `group_names`: sorted, with ancestors, without `all`."""
+    """Describes one host. `groups` is Ansible's `group_names`: sorted, with ancestors, without `all`."""
 
     name: str
     groups: tuple[str, ...]
@@ -33,7 +33,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Declaration:
-    """A variable as one group or host writes it, and the hosts of that owner."""
+    """Holds a variable as one group or host writes it, and the hosts that it applies to."""
 
     owner: str
     hosts: tuple[str, ...]
@@ -57,11 +57,11 @@ class Inventory:
         self._selector = Selector(hosts, self.groups, {name: host.name for name, host in local_hosts.items()})
 
     def select(self, pattern: str | Sequence[str], findings: Findings, origin: Origin = NOWHERE) -> list[Host]:
-        """The hosts of an Ansible pattern. Empty after an error: a misspelt exclusion would select too many."""
+        """Returns the hosts of a pattern, or none after an error, as a misspelt exclusion would select too many."""
         return [self._selectable[name] for name in self._selector.select(pattern, findings, origin)]
 
     def declarations(self, name: str) -> list[Declaration]:
-        """Each group, then each host, that writes the variable itself."""
+        """Returns each place that writes the variable: first the groups, then the hosts."""
         owners = [(owner, group.all_hosts, group.variables) for owner, group in self._groups.items()]
         owners += [(owner, (owner,), self._written_by_hosts[owner]) for owner in self.hosts]
         return [
@@ -71,7 +71,7 @@ class Inventory:
         ]
 
     def listing(self) -> dict[str, Any]:
-        """What `ansible-inventory --list` prints."""
+        """Returns what `ansible-inventory --list` prints."""
         listing: dict[str, Any] = {}
         for name, group in self._groups.items():
             entry = {"hosts": () if name == "all" else group.own_hosts, "children": group.children}
@@ -85,7 +85,10 @@ class Inventory:
         return {**listing, "_meta": {"hostvars": hostvars, "profile": "inventory_legacy"}}
 
     def host_listing(self, name: str) -> dict[str, Any]:
-        """What `ansible-inventory --host` prints. Raises BadInput unless the name selects exactly one host."""
+        """Returns what `ansible-inventory --host` prints.
+
+        Raises `BadInput` unless the name selects exactly one host.
+        """
         findings = Findings()
         hosts = self.select(name, findings)
         findings.raise_errors()

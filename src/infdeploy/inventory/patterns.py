@@ -1,4 +1,4 @@
-"""Ansible's host patterns: `h100:&eu:!gpu03`, `gpu*`, `~gpu\\d+`, `h100[0:1]`, `@hosts.txt`."""
+"""Selects hosts by Ansible's patterns: `h100:&eu:!gpu03`, `gpu*`, `~gpu\\d+`, `h100[0:1]`, `@hosts.txt`."""
 
 from __future__ import annotations
 

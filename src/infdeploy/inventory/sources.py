@@ -21,7 +21,7 @@ _HOST_WITH_VARIABLE = re.compile(r"\S*[^\s:]\s+\w+=")
 
 
 def read_source(source: Path, draft: Draft) -> Path | None:
-    """Adds a file, a folder or a list such as `gpu1,gpu2` to the draft, and gives the folder of its variables."""
+    """Adds a file, a folder or a list such as `gpu1,gpu2` to the draft. Returns the folder of its variables."""
     if os.path.isdir(source):
         for path in files_under(source, _is_inventory, draft.findings):
             _read_file(path, draft)

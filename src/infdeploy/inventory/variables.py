@@ -13,7 +13,7 @@ from infdeploy.inventory.vars_folders import VarsFolder
 
 class Variables:
     def __init__(self, draft: Draft, folders: Sequence[Path]) -> None:
-        """`folders` hold `group_vars` and `host_vars`, weakest first."""
+        """Takes the folders that hold `group_vars` and `host_vars`, weakest first."""
         self._draft = draft
         self._group_folders = [VarsFolder(folder / "group_vars", draft.findings) for folder in folders]
         self._host_folders = [VarsFolder(folder / "host_vars", draft.findings) for folder in folders]
@@ -32,7 +32,7 @@ class Variables:
         return merged([in_inventory, *(folder.variables_of(name) for folder in self._host_folders)])
 
     def inherited_from(self, groups: tuple[str, ...]) -> Table:
-        """`groups` are weakest first, starting with `all`. Most hosts share theirs with many others."""
+        """Merges the variables of `groups`, which start with `all`, the weakest. Many hosts share the cached result."""
         if groups not in self._inherited:
             layers = [self._draft.groups[name].variables for name in groups]
             layers += [folder.variables_of("all") for folder in self._group_folders]

@@ -15,7 +15,7 @@ _SUFFIXES = ("", ".yml", ".yaml", ".json")
 
 
 class VarsFolder:
-    """One `group_vars` or `host_vars` folder. Only the files of known groups and hosts are read, once each."""
+    """Reads one `group_vars` or `host_vars` folder: only the files of known groups and hosts, and each of them once."""
 
     def __init__(self, folder: Path, findings: Findings) -> None:
         self._folder = folder

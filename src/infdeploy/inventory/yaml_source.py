@@ -49,7 +49,7 @@ def _read_group(name: str, body: Any, origin: Origin, draft: Draft) -> None:
 
 
 def _entries(body: Table, section: str) -> Table:
-    """A single name may stand for a mapping of it."""
+    """Returns the entries of a group's section. A single name may stand for a mapping with that one key."""
     value = body[section]
     if isinstance(value, Table):
         return value
@@ -61,7 +61,7 @@ def _entries(body: Table, section: str) -> Table:
 
 
 def _outline_of_groups(groups: Any) -> Any:
-    """The structure without the variables, which are the user's own until something uses them."""
+    """Returns the groups without their variables, which are not checked until something uses them."""
     if not isinstance(groups, Table):
         return _emptied(groups)
     outline = Table(groups.origin)

@@ -1,1 +1,1 @@
-"""What the commands do. These are also the Python API."""
+"""Holds the procedure of each command, in a file named after it. `infdeploy.__all__` names those that are public."""

@@ -1,4 +1,4 @@
-"""`bench`: measures a deployed replica from its own host, or any endpoint from here. It changes no host."""
+"""`bench` measures a deployed replica from its own host, or any endpoint from here. It changes no host."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _Measured = tuple["Measurement", cards.Subject | None]
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Any OpenAI-compatible server. `engine` and `hardware` are for the card, as it may not tell them."""
+    """Names any OpenAI-compatible server. `engine` and `hardware` go on the card, as the server may not tell them."""
 
     url: str
     model: str | None = None
@@ -71,7 +71,10 @@ def bench(
     max_concurrency: int = 256,
     on_event: OnEvent = ignore,
 ) -> BenchReport:
-    """Writes a serving card to `card`. With `against`, a claim that is missed by more than `tolerance` is an error."""
+    """Measures a server, and writes a serving card to `card` if that is given.
+
+    With `against`, a claim of that card which is missed by more than `tolerance` is an error.
+    """
     findings = Findings()
     claims = read_claims(against, findings) if against else None
     if not 0 <= tolerance < 1 or duration <= 0 or min(runs, max_concurrency, input_tokens or 1, output_tokens or 1) < 1:
@@ -114,7 +117,7 @@ def bench(
 
 
 def _check_writable(path: Path, claims: Claims | None) -> None:
-    """Before the measuring, not after it."""
+    """Refuses a path that the card could not be written to, so that no measurement is wasted."""
     near = next(folder for folder in path.absolute().parents if os.path.exists(folder))
     if not near.is_dir() or not os.access(near, os.W_OK):
         raise bad_input("cannot-write", f"cannot write in {near}", "choose another -o")
@@ -240,7 +243,7 @@ def _target(endpoint: Endpoint) -> Target:
 
 
 def _with_task(target: Target) -> Target:
-    """A base model has no chat template."""
+    """Changes the task to completion if the server refuses to chat, as a base model has no chat template."""
     try:
         generate(target, "Say hello.", 1, 300)
     except Refused as refusal:

@@ -1,4 +1,4 @@
-"""`drift`."""
+"""`drift` reports where the hosts differ from the files."""
 
 from __future__ import annotations
 
@@ -68,7 +68,10 @@ def drift(fleet: Fleet, *, refresh: bool = False, on_event: OnEvent = ignore) ->
 
 
 def _load(fleet: Fleet, findings: Findings) -> tuple[Project, RoleFiles]:
-    """With the hosts that no service names, where one may have been left behind, if their variables allow."""
+    """Loads the project, with the hosts that no service names if their variables allow.
+
+    A replica may have been left behind on one of those.
+    """
     with contextlib.suppress(BadInput):
         found = Findings()
         project, roles = load(fleet, found, prune=True)
@@ -90,7 +93,10 @@ def _of_the_rest(session: Session, unmanaged: Mapping[str, Sequence[UnmanagedSer
 
 
 def _moved_upstream(session: Session, upstream: Upstream, findings: Findings) -> Iterator[Drift]:
-    """An upstream that cannot be asked is an error, as a clean report would say that nothing has moved."""
+    """Yields the pins that have moved upstream.
+
+    An upstream that cannot be asked is an error, as a clean report would say that nothing has moved.
+    """
     kept = {name: facts.pins for name, facts in session.facts.items()}
     session.findings = findings
     choose_pins(session, upstream, refresh=True)

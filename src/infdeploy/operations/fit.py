@@ -1,4 +1,4 @@
-"""`fit`: will a model fit a GPU, and with how much KV cache. It reads metadata and touches no host."""
+"""`fit` tells whether a model fits a GPU, and with how much KV cache. It reads metadata and touches no host."""
 
 from __future__ import annotations
 

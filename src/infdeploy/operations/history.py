@@ -1,4 +1,4 @@
-"""`history` and `rollback`. Both work from what the hosts have kept, and need no secrets."""
+"""`history` lists past runs from what the hosts have kept. It needs no secrets."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _OUTCOMES = ("interrupted", "failed", "rolled_back", "done")
 
 
 def history(fleet: Fleet, *, last: int | None = None) -> Report:
-    """The runs that changed a host, oldest first."""
+    """Returns the runs that changed a host, oldest first."""
     with open_session(replace(fleet, skip_unreachable=True), "history") as session:
         observe(session, lock=False)
         by_run: dict[str, list[Entry]] = {}

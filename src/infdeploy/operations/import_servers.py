@@ -1,4 +1,4 @@
-"""`import`: hand-run servers as templates and a playbook. Nothing that is read is run, and no host is changed."""
+"""`import` writes hand-run servers as templates and a playbook. Nothing that is read is run, and no host is changed."""
 
 from __future__ import annotations
 
@@ -59,9 +59,9 @@ def import_servers(
     extra_vars: Mapping[str, Any] | Sequence[str] = (),
     on_event: OnEvent = ignore,
 ) -> ImportReport:
-    """
-    From files, from `text` as a file would hold it, and from what runs on a fleet's hosts. What is left behind is in
-    the warnings. Raises `BadInput`, with nothing written, if a file is in the way.
+    """Imports servers from files, from `text` as a file would hold it, and from what runs on a fleet's hosts.
+
+    The warnings say what is left behind. Raises `BadInput`, with nothing written, if a file is in the way.
     """
     findings, folder = Findings(), Path(folder)
     extra = Variables(None, None, Table(), read_extra_vars(extra_vars, findings))
@@ -145,7 +145,7 @@ def _write(files: Mapping[Path, str]) -> None:
 
 
 def _check_services(path: Path, writer: Writer, folder: Path, findings: Findings) -> None:
-    """What `validate` would say, as warnings: the files are there to be corrected."""
+    """Reports what `validate` would say of the new files. These are only warnings, as the user can now correct them."""
     found = Findings()
     reader = ServiceReader([folder.absolute()], found)
     for keys in parse_document(writer.playbook, path, found):

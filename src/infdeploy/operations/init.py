@@ -1,4 +1,4 @@
-"""`init`."""
+"""`init` writes a small project to start from."""
 
 from __future__ import annotations
 

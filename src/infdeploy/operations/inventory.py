@@ -12,7 +12,7 @@ from infdeploy.project.loading import find_inventories
 
 
 def list_inventory(fleet: Fleet, host: str | None = None, findings: Findings | None = None) -> dict[str, Any]:
-    """What `ansible-inventory --list` gives, or `--host`. Warnings go to `findings`."""
+    """Returns what `ansible-inventory --list` gives, or `--host`. Warnings go to `findings`."""
     findings = Findings() if findings is None else findings
     playbook = places.find_given(fleet.playbook, "playbooks", "playbook") if fleet.playbook else None
     inventory = load_inventory(find_inventories(fleet), findings, playbook_folder=playbook and playbook.parent)

@@ -20,7 +20,7 @@ from infdeploy.ssh.errors import HostFailure
 def logs(
     fleet: Fleet, *, lines: int = 100, follow: bool = False, on_line: Callable[[LogLine], None] | None = None
 ) -> Report:
-    """The end of each replica's log, redacted. The lines go to `on_line` if given, else into the report."""
+    """Reads the end of each replica's log, redacted. The lines go to `on_line` if given, or else into the report."""
     if follow and on_line is None:
         raise ValueError("following a log never returns, so it needs on_line")
 

@@ -12,7 +12,7 @@ from infdeploy.hostside.shared.layout import Layout
 from infdeploy.operations.reports.results import Report
 from infdeploy.planning.facts.host import assume
 from infdeploy.planning.gateways.plan import plan_gateways
-from infdeploy.planning.offline import _assumed, plan_offline
+from infdeploy.planning.offline import assume_facts, plan_offline
 from infdeploy.planning.rendering.role_files import RoleFiles
 from infdeploy.planning.steps import Step
 from infdeploy.project.fleet import Fleet
@@ -46,7 +46,7 @@ def render(fleet: Fleet, folder: str | Path) -> Report:
 
 
 def _gateway_files(project: Project, steps: Sequence[Step], findings: Findings) -> dict[str, str]:
-    facts = _assumed(project)
+    facts = assume_facts(project)
     files: dict[str, str] = {}
     for step in plan_gateways(project, facts, steps, RoleFiles(project.folders), {}, findings):
         assert step.release

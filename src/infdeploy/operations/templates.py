@@ -1,4 +1,4 @@
-"""`templates`: the project's templates and the built-in ones. Offline."""
+"""`templates` lists and describes the project's templates and the built-in ones, without the network."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def search_templates(
     hardware: str | None = None,
     folder: str | Path = ".",
 ) -> CatalogueReport:
-    """Those that match all that is given; with nothing, every one. A file that does not load draws a warning."""
+    """Returns the templates that match all that is given. A file that does not load draws a warning."""
     findings, entries = Findings(), []
     for name, path in _files(Path(folder)).items():
         own = Findings()
@@ -76,7 +76,7 @@ def search_templates(
 
 
 def template_info(*names: str | Path, folder: str | Path = ".") -> CatalogueReport:
-    """A name is a path, or a template's name with or without its suffix."""
+    """Describes templates. Each name is a path, or a template's name with or without its suffix."""
     findings, known, entries = Findings(), _files(Path(folder)), []
     for name in map(str, names):
         listed = [key for key in known if name in (key, key.rpartition(".")[0])] if not Path(name).is_file() else []
@@ -91,7 +91,7 @@ def template_info(*names: str | Path, folder: str | Path = ".") -> CatalogueRepo
 
 
 def _files(project: Path) -> dict[str, Path]:
-    """The project's come first, and hide built-in ones of the same name."""
+    """Returns the templates' files by name. The project's come first, and hide built-in ones of the same name."""
     found: dict[str, Path] = {}
     for catalogue in (project / "templates", data_folder("templates")):
         for path in _walk(catalogue):
@@ -134,7 +134,7 @@ def _plain(text: str) -> str:
 
 
 def _mentions(word: str, *texts: str) -> bool:
-    """Case and punctuation do not count: `llama3` finds Llama-3.1."""
+    """Tells whether a text has the word, whatever its case and punctuation: `llama3` finds Llama-3.1."""
     return any(_plain(word) in _plain(text) for text in texts)
 
 

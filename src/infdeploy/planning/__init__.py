@@ -1,1 +1,1 @@
-"""From what the files ask for and what the hosts have, to steps. Nothing here does I/O."""
+"""Works out steps from what the files ask for and what the hosts have. It reads roles' files, and calls no host."""

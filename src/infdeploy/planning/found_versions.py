@@ -1,4 +1,4 @@
-"""Once a host has said which version its engine is, a command that had to guess is made again."""
+"""Builds an engine's command again once a host has said which version it has, where the first had to guess."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from infdeploy.project.model import Project, Service
 
 
 def with_found_versions(project: Project, facts: Mapping[str, HostFacts], findings: Findings) -> Project:
-    """Raises `BadInput` if a version that was found refuses a service."""
+    """Returns the project with those commands rebuilt. Raises `BadInput` if a version refuses a service."""
     fresh = Findings()
     settled: set[Finding] = set()
     still_guessed: set[Finding] = set()

@@ -1,4 +1,4 @@
-"""`validate`, `render` and `inventory`. None of them touches a host or reads a secret."""
+"""Plans without observing, from facts that are assumed of each host. `validate` and `render` use it."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from infdeploy.project.model import Project
 
 def plan_offline(project: Project, roles: RoleFiles, findings: Findings) -> list[Step]:
     try:
-        steps = make_plan(project, _assumed(project), roles, {}, findings)
+        steps = make_plan(project, assume_facts(project), roles, {}, findings)
         check_reachable(steps, findings)
-        plan_gateways(project, _assumed(project), steps, roles, {}, findings)
+        plan_gateways(project, assume_facts(project), steps, roles, {}, findings)
         return steps
     except BadInput as error:
         findings.extend(error.findings)
         return []
 
 
-def _assumed(project: Project) -> dict[str, HostFacts]:
+def assume_facts(project: Project) -> dict[str, HostFacts]:
     return {name: assume(host)[0] for name, host in project.hosts.items()}

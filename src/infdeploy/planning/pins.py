@@ -1,4 +1,4 @@
-"""What a service names that could move upstream, and what each such reference is pinned to."""
+"""Lists the images and models that a service names, which could move upstream, and holds their pins."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _REPOSITORY = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*(?<!\.gguf)(?<!\
 
 @dataclass(frozen=True)
 class Pins:
-    """For one service on one host. None: it could not be resolved, and is left to Docker or the engine."""
+    """Holds the pins of one service on one host. None marks a reference that is left to Docker or the engine."""
 
     images: Mapping[str, str | None] = field(default_factory=dict)
     models: Mapping[str, str | None] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class Pins:
         return cls(rest.pop("images", {}), rest.pop("models", {}), rest.pop("offline", False), unknown=rest)
 
     def image_to_run(self, reference: str) -> str:
-        """A tag of our own on the host. An image that was loaded from an archive has no digest to be run by."""
+        """Returns our own tag for a pinned image. One that was loaded from an archive has no digest to be run by."""
         pin, parts = self.images.get(reference), split_image(reference)
         if not pin or not parts:
             return reference
@@ -68,7 +68,7 @@ class Repository:
 
 
 def repositories(service: Service) -> list[Repository]:
-    """The model, then draft models, adapters, tokenizers and `prefetch`. Paths on the host are none of these."""
+    """Lists a service's hub repositories: the model, then draft models, adapters, tokenizers and `prefetch`."""
     engine, words = service.engine, service.command.words
     if service.own_cache_setting:
         return []
@@ -129,7 +129,7 @@ def flag_values(words: Sequence[str], flag: str | None) -> list[str]:
 
 
 def _names_in(value: str) -> Iterator[str]:
-    """A name, NAME=name as adapters are given, or JSON that has one."""
+    """Yields the repositories in a flag's value, which is a name, an adapter's NAME=name, or JSON."""
     if not value.startswith("{"):
         yield value.rpartition("=")[2]
         return

@@ -1,4 +1,4 @@
-"""A release: all that one replica runs, except its secrets. Hosts store it as JSON."""
+"""Defines a release, which is all that one replica runs except its secrets. Hosts store it as JSON."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ NEWEST_EDITION = 2
 
 @dataclass(frozen=True)
 class Choices:
-    """What infdeploy chooses for a release by itself. A new choice restarts nothing: it waits for the next change."""
+    """Holds what infdeploy itself chooses for a release. A new choice restarts nothing: it waits for a change."""
 
     edition: int
     # The first of the ports that the engine's own processes meet on.
@@ -80,12 +80,12 @@ class Release:
 
     @property
     def is_follower(self) -> bool:
-        """Only rank 0 takes requests."""
+        """Tells whether this is a rank above 0, which takes no requests."""
         return bool(self.group and self.group["rank"])
 
     @property
     def is_claim(self) -> bool:
-        """Rank 0 starts its processes, so it only holds their GPUs."""
+        """Tells whether this rank only holds GPUs, for processes that rank 0 starts."""
         return bool(self.group and self.group["is_claim"])
 
     def named_by_content(self) -> Release:

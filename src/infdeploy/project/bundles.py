@@ -1,4 +1,4 @@
-"""Files that travel to hosts: a service's `files`, named by their content."""
+"""Packs a service's `files` into a bundle, which is named by its content and sent to hosts."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Bundle:
 
 
 def listed_files(files: Table | Items) -> tuple[tuple[str, Path, Origin], ...]:
-    """Each entry's name on the host, its local path, and where it was written."""
+    """Returns each entry's name on the host, its local path, and where it was written."""
     if isinstance(files, Table):
         return tuple((name, beside(files.origin_of(name), path), files.origin_of(name)) for name, path in files.items())
     paths = [(beside(files.origin_of(index), path), files.origin_of(index)) for index, path in enumerate(files)]

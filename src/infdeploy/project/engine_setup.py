@@ -1,4 +1,4 @@
-"""What a service runs: its image and version, and what its template brings to the keys that it leaves out."""
+"""Works out what a service runs: its command, image and version, and the keys that its template supplies."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def overrides_of(keys: Table | None) -> Overrides:
 
 
 def with_template_defaults(keys: Table, template: Template, engine: Engine) -> Table:
-    """Set as keys, so that they meet the same checks."""
+    """Returns the service's keys over those that its template implies, so that both meet the same checks."""
     named_gpus = None
     if isinstance(template.gpus, tuple):
         named_gpus = Items(template.origin)
@@ -56,7 +56,7 @@ def set_up_engine(
     allows_forks: bool,
     findings: Findings,
 ) -> tuple[Command, str | None, VersionGuess | None]:
-    """The command, the image that it runs in, and what is left open until a host tells the engine's version."""
+    """Returns the command, the image that it runs in, and what stays open until a host tells the engine's version."""
     declared = _declared_version(keys, findings)
     image = _image(keys, template, engine, declared, findings)
     _check_applies(keys, template, engine, findings)
@@ -85,7 +85,7 @@ def key_in(template: Template) -> SecretSource | None:
 
 
 def report_blockers(project: Project, is_only_checking: bool, findings: Findings) -> None:
-    """A template that lacks what it takes to launch it is still valid."""
+    """Reports what keeps a template from being launched. When only checking, a template that lacks it is valid."""
     for host in project.hosts.values():
         for service in host.services.values():
             for blocker in service.template.blockers if project.selects(host.name, service.name) else ():
@@ -95,12 +95,12 @@ def report_blockers(project: Project, is_only_checking: bool, findings: Findings
 
 
 def as_warning(finding: Finding) -> Finding:
-    """What would stop a deployment, said of a file that is only being checked."""
+    """Turns an error that would stop a deployment into a warning, for a file that is only being checked."""
     return replace(finding, severity="warning")
 
 
 def _args(keys: Table, engine: Engine, nodes: Nodes | None, findings: Findings) -> Table:
-    """The service's own, its number of nodes, and the memory fraction that its share of a GPU sets."""
+    """Returns the service's `args`, with the flags that its `nodes` and `gpu_share` set."""
     args = Table(keys.origin)
     args.overlay(keys.get("args", Table()))
     if "gpu_share" in keys and engine.memory_fraction_flag:

@@ -1,4 +1,4 @@
-"""Values of `-e`, as Ansible takes them: `NAME=VALUE ...`, a JSON or YAML mapping, or `@FILE`."""
+"""Reads the values of `-e` as Ansible does: `NAME=VALUE ...`, a JSON or YAML mapping, or `@FILE`."""
 
 from __future__ import annotations
 

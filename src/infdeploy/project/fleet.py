@@ -1,4 +1,4 @@
-"""Which files to read, which part of the fleet to act on, and how to reach it."""
+"""Defines `Fleet`, which says which files to read, which hosts to act on, and how to reach them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Fleet:
-    """The options that the fleet commands share. Every operation reads the files anew."""
+    """Holds the options that the fleet commands share. Every operation reads the files anew."""
 
     inventory: str | Path | Sequence[str | Path]
     playbook: str | Path | None = None

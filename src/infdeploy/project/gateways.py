@@ -1,11 +1,10 @@
-"""A service's `gateway` and `hooks`."""
+"""Reads a service's `gateway` and `hooks`."""
 
 from __future__ import annotations
 
 import ipaddress
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from infdeploy.documents.schema import check
 from infdeploy.documents.tree import Table
@@ -19,7 +18,7 @@ from infdeploy.project.values import read_bind, seconds
 
 
 def read_gateway(given: Table, host: Host, service: Service, findings: Findings) -> Gateway | None:
-    """`given` has the variables of `host`, the gateway's own, filled in."""
+    """Reads the gateway on `host`. `given` has that host's variables filled in."""
     errors_before = findings.errors_reported
     keys: Table | None = check(given, "playbook", findings, origin=given.origin, pointer="/$defs/gateway")
     if keys is None:
@@ -45,7 +44,7 @@ def read_gateway(given: Table, host: Host, service: Service, findings: Findings)
 
 
 def facing_gateways(service: Service, host: Host, gateway_hosts: Sequence[Host], findings: Findings) -> Service:
-    """The service as it has to listen on `host`, for gateways on other machines to reach it."""
+    """Returns the service with the `bind` that it needs on `host` for gateways on other machines to reach it."""
     elsewhere = [other.name for other in gateway_hosts if not host.is_same_machine(other)]
     if not elsewhere:
         return service
@@ -70,7 +69,7 @@ def facing_gateways(service: Service, host: Host, gateway_hosts: Sequence[Host],
 
 
 def with_pairs(hosts: Mapping[str, Host], findings: Findings) -> dict[str, Host]:
-    """Gives each prefill service a share in its decode service's gateways, and both their sides."""
+    """Marks both sides of each prefill and decode pair, and joins the prefill service to the decode's gateways."""
     paired = dict(hosts)
     fronts = [
         (host, one) for host in hosts.values() for one in host.gateways.values() if one.router and one.router.prefill
@@ -127,7 +126,7 @@ def _origins(given: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def _file_or_secret(tls: Table, part: str) -> SecretSource:
-    given: Any = tls[part]
+    given = tls[part]
     origin = tls.origin_of(part)
     return (
         SecretSource(origin, file=beside(origin, given)) if isinstance(given, str) else SecretSource.from_table(given)

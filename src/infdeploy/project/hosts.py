@@ -1,4 +1,4 @@
-"""The inventory variables that infdeploy itself reads, for one host."""
+"""Reads, for one host, the inventory variables that infdeploy itself uses."""
 
 from __future__ import annotations
 
@@ -118,7 +118,7 @@ def _ssh_arguments(values: Table, findings: Findings) -> tuple[str, ...]:
 
 
 def _local_path(values: Table, key: str, path: str) -> Path:
-    """Beside the inventory; failing that, from the current folder, as Ansible has it."""
+    """Resolves a path beside the inventory or, failing that, from the current folder, as Ansible does."""
     near = beside(values.origin_of(key), path)
     return Path(os.path.abspath(path)) if not os.path.exists(near) and os.path.exists(path) else near
 

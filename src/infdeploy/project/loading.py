@@ -30,7 +30,7 @@ _Result = tuple[dict[str, str | None], Service | None]
 
 
 def load_project(fleet: Fleet, findings: Findings, prune: bool = False, is_only_checking: bool = False) -> Project:
-    """Raises `BadInput`. Only the hosts that a service names are read, unless pruning."""
+    """Loads the project, or raises `BadInput`. Only the hosts that a service names are read, unless pruning."""
     try:
         project = _Loader(fleet, prune, findings).load()
         report_blockers(project, is_only_checking, findings)
@@ -50,7 +50,7 @@ def find_inventories(fleet: Fleet) -> list[Path]:
 
 @dataclass
 class _Declared:
-    """One service as it was written."""
+    """Holds one service as it was written, and the hosts that it names."""
 
     keys: Table
     hosts: list[inventories.Host] = field(default_factory=list)
@@ -205,7 +205,8 @@ class _Loader:
             gateway = read_gateway(rendered, replace(host, runtime=(beside or host).runtime), service, findings)
             if gateway:
                 self._gateways.setdefault(entry.name, {})[service.name] = gateway
-                gateway_hosts += [] if host.absent else [host]
+                if not host.absent:
+                    gateway_hosts.append(host)
         hosts = {name: host for name, host in self._hosts.items() if host}
         return {name: facing_gateways(one, hosts[name], gateway_hosts, findings) for name, one in on_hosts.items()}
 
@@ -246,7 +247,7 @@ class _Loader:
 
 
 def _without_gateway_settings(keys: Table) -> Table:
-    """Those are filled in with the variables of the gateway's own hosts."""
+    """Returns the keys with an empty `gateway`, whose settings take the variables of the gateway's own hosts."""
     if not isinstance(keys.get("gateway"), Table):
         return keys
     copy = Table(keys.origin)
@@ -258,7 +259,7 @@ def _without_gateway_settings(keys: Table) -> Table:
 def _read_once(
     reader: ServiceReader, keys: Table, host: Host, variables: Variables, alike: list[_Result]
 ) -> Service | None:
-    """Most hosts give the same keys, and then only the template's placeholders can make a difference."""
+    """Reads a service, or reuses the last reading of the same keys if its template's placeholders are the same too."""
     for filled, service in alike[-1:]:
         if all(variables.text(name) == text for name, text in filled.items()):
             return service

@@ -1,4 +1,4 @@
-"""`infdeploy.lock`: the digest of each image and the commit of each model, for version control."""
+"""Reads and writes `infdeploy.lock`, which has the digest of each image and the commit of each model."""
 
 from __future__ import annotations
 

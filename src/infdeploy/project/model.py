@@ -1,4 +1,4 @@
-"""What the files ask for."""
+"""Defines what the files ask for: a project, with its hosts, services and gateways."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ Runtime = Literal["systemd", "compose", "supervisor"]
 
 @dataclass(frozen=True)
 class Login:
-    """What the inventory says of reaching a host. The SSH configuration has the rest."""
+    """Holds what the inventory says of reaching a host. The SSH configuration has the rest."""
 
     address: str
     local: bool = False
@@ -52,7 +52,7 @@ class DeclaredGpus:
 
 @dataclass(frozen=True)
 class Probe:
-    """How a server is judged. It is no part of a release, so changing it restarts nothing."""
+    """Says how a server is judged. It is no part of a release, so changing it restarts nothing."""
 
     model: str
     model_is_certain: bool
@@ -88,11 +88,11 @@ class Probe:
 
     @property
     def bootstrap_port(self) -> int | None:
-        """Of a prefill service's first replica on a host."""
+        """Returns the bootstrap port of a prefill service's first replica on a host."""
         return self.pairing.get("bootstrap_port") if self.pairing else None
 
     def to_json(self) -> StoredProbe:
-        """As a host gives it back, with lists for tuples, so that the two can be compared."""
+        """Returns the probe as a host gives it back, with lists for tuples, so that the two can be compared."""
         # These are left out while unset, so that a probe which was stored without them is still the same probe.
         optional = ("pairing", "tls", "prefix", "has_no_known_task")
         fields = {key: value for key, value in vars(self).items() if key not in optional or value}
@@ -115,7 +115,7 @@ class Hooks:
 
 @dataclass(frozen=True)
 class Router:
-    """SGLang's, between a gateway and its replicas."""
+    """Describes SGLang's router, which stands between a gateway and its replicas."""
 
     executable: str | None
     install: Install | None
@@ -128,7 +128,7 @@ class Router:
 
 @dataclass(frozen=True)
 class Gateway:
-    """One service's gateway on one host."""
+    """Describes one service's gateway on one host."""
 
     service: str
     origin: Origin
@@ -152,7 +152,7 @@ class Gateway:
 
     @property
     def programs(self) -> list[str]:
-        """What its host has to look up."""
+        """Lists the programs that the gateway's host has to look up."""
         of_router = [self.router.executable or "sglang-router", "python3"] if self.router else []
         return [self.executable or "haproxy", "docker", *of_router]
 
@@ -165,7 +165,7 @@ class RegistryLogin:
 
 @dataclass(frozen=True)
 class Nodes:
-    """The hosts that one replica spans."""
+    """Describes the hosts that one replica spans."""
 
     count: int
     # Each replica's hosts in the order of their ranks, if they are named.
@@ -175,7 +175,7 @@ class Nodes:
 
 @dataclass(frozen=True)
 class Service:
-    """One service with one host's variables filled in."""
+    """Describes one service, with one host's variables filled in."""
 
     name: str
     origins: Mapping[str, Origin]
@@ -216,7 +216,7 @@ class Service:
 
     @property
     def server_env(self) -> dict[str, str]:
-        """The variables that the files give the server."""
+        """Returns the variables that the files give the server."""
         return {**self.engine.env, **self.template.env, **self.env}
 
     @property
@@ -225,20 +225,20 @@ class Service:
 
     @property
     def other_hub_setting(self) -> str | None:
-        """The variable that makes the engine fetch its models from another hub than Hugging Face's."""
+        """Names the variable, if one is set, that makes the engine fetch models from another hub than Hugging Face."""
         name = self.engine.other_hub_env
         return name if name and self.server_env.get(name, "").strip().lower() in ("1", "true") else None
 
     @property
     def own_cache_setting(self) -> str | None:
-        """What sends the engine to look for weights elsewhere than where they would be staged."""
+        """Names the variable or flag, if any, that makes the engine look for weights where none are staged."""
         given = {*self.env, *self.command.words}
         return next(
             filter(given.__contains__, ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "--download-dir")), None
         )
 
     def server_secrets(self) -> dict[str, SecretSource]:
-        """What the server itself gets, by the names that hosts keep them under."""
+        """Returns the secrets that the server itself gets, by the names that hosts keep them under."""
         return {**self.secrets, **({API_KEY: self.api_key} if self.api_key else {})}
 
     def every_secret(self) -> list[SecretSource]:
@@ -270,7 +270,7 @@ class Host:
 
     @property
     def is_unnamed(self) -> bool:
-        """Only a run that prunes goes there."""
+        """Tells whether no service names this host, so that only a run which prunes goes there."""
         return not self.services and not self.gateways and not self.absent
 
     @property
@@ -284,7 +284,7 @@ class Host:
 
     @property
     def state_folder(self) -> str | None:
-        """None stands for the login user's XDG state folder, which only the host knows."""
+        """Returns the host's state folder. None is the login user's XDG state folder, which only the host knows."""
         return self.root or (SYSTEM_ROOT if self.needs_root or self.uses_sudo else None)
 
 
@@ -306,13 +306,13 @@ class Project:
     force: bool = False
 
     def concerns(self, host: Host) -> bool:
-        """True if the run may act on this host. One with no service is here to be cleared."""
+        """Tells whether the run may act on this host. One that has no service is here to be cleared."""
         wanted, own = self.selected_services, {*host.services, *host.gateways}
         may_have_one = wanted is None or not own or not wanted.isdisjoint(own)
         return host.name in self.selected_hosts and (may_have_one or self.prune)
 
     def may_be_peer(self, host: Host) -> bool:
-        """One rank cannot be judged without the others, even if `--limit` leaves their hosts out."""
+        """Tells whether the host may have a rank of a selected replica, which counts even outside `--limit`."""
         return not self._selected_groups.isdisjoint(host.services)
 
     @cached_property
@@ -321,14 +321,14 @@ class Project:
         return {one.name for name, one in services if one.nodes and self.selects(name, one.name)}
 
     def needs_gateway(self, host: Host, service: str) -> bool:
-        """A gateway takes part in its replicas' turns even if `--limit` leaves its host out."""
+        """Tells whether the run needs this host's gateway, which takes part in turns even outside `--limit`."""
         replica_hosts = (other.name for other in self.hosts.values() if service in other.services)
         return self.selects(host.name, service) or (
             service in host.gateways and any(self.selects(name, service) for name in replica_hosts)
         )
 
     def with_partner(self, service: str) -> set[str]:
-        """A prefill and a decode service fail and go back together."""
+        """Returns the service and the other side of its pair, if it has one. The two fail and go back together."""
         pairs = (
             {one.service, one.feeds} for host in self.hosts.values() for one in host.gateways.values() if one.feeds
         )

@@ -1,4 +1,4 @@
-"""A service's `nodes`: the hosts that one replica spans."""
+"""Reads and checks a service's `nodes`, which are the hosts that one replica spans."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from infdeploy.project.model import Host, Nodes, Service
 
 
 def read_nodes(keys: Table, template: Template, engine: Engine, findings: Findings) -> Nodes | None:
-    """None for a replica that is an ordinary server on one host."""
+    """Reads `nodes`. Returns None for a replica that is an ordinary server on one host."""
 
     def refuse(message: str, fix: str, key: str = "nodes") -> None:
         findings.error("bad-nodes", message, fix, keys.origin_of(key))
@@ -38,7 +38,7 @@ def read_nodes(keys: Table, template: Template, engine: Engine, findings: Findin
 
 
 def _flagged_count(keys: Table, template: Template, engine: Engine) -> int | None:
-    """The engine's own flag for the number of nodes stands for `nodes`, unless the ranks are wired up by hand."""
+    """Returns the number of nodes that the engine's own flag gives, unless the ranks are wired up by hand."""
     flags = {setting.key: setting.value for setting in template.settings}
     flags |= {flag_key(flag): value for flag, value in keys.get("args", {}).items()}
     wiring = {flag_key(word) for word in engine.ranks.get("args", ()) if word.startswith("--")}
@@ -77,7 +77,7 @@ def check_nodes(keys: Table, service: Service, findings: Findings) -> None:
 
 
 def with_named_nodes(on_hosts: dict[str, Service], hosts: Mapping[str, Host], findings: Findings) -> dict[str, Service]:
-    """The service on each host, once its lists of hosts are checked, or have been found in its template."""
+    """Checks the hosts that `nodes` names, or finds them from the template's addresses. Returns the services."""
     service = next(iter(on_hosts.values()), None)
     if not service or not service.nodes:
         return on_hosts

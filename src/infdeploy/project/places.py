@@ -1,4 +1,4 @@
-"""Where a project's files are looked for."""
+"""Finds a project's folder, and the files in it."""
 
 from __future__ import annotations
 
@@ -14,18 +14,18 @@ _DEFAULT_PLAYBOOKS = ("playbooks/site.yml", "site.yml", "playbooks/site.yaml", "
 
 
 def beside(origin: Origin, path: str) -> Path:
-    """A relative path in a file is relative to that file."""
+    """Resolves a path that is written in a file, from that file's folder."""
     return Path(os.path.abspath((origin.file.parent if origin.file else Path()) / os.path.expanduser(path)))
 
 
 def project_folder(path: Path) -> Path:
-    """The folder that holds `inventories/`, `playbooks/` or `templates/`; for a file in none of them, its own."""
+    """Returns the folder that holds `inventories/`, `playbooks/` or `templates/`, or else the file's own."""
     path = Path(os.path.abspath(path))
     return next((near.parent for near in [path, *path.parents][:3] if near.name in _PROJECT_FOLDERS), path.parent)
 
 
 def find_given(name: str | Path, folder: str, kind: str) -> Path:
-    """A file named on the command line, as it is or under its usual folder."""
+    """Finds a file that is named on the command line, as it is or under its usual folder."""
     for path in (Path(name).expanduser(), Path(folder, name)):
         if os.path.exists(path):
             return path

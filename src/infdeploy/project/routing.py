@@ -1,4 +1,4 @@
-"""A gateway's SGLang router, and the pairing of a prefill with a decode service behind it."""
+"""Reads a gateway's SGLang router, and pairs a prefill with a decode service behind it."""
 
 from __future__ import annotations
 
@@ -72,12 +72,12 @@ def read_router(keys: Table, service: Service, findings: Findings) -> Router | N
 
 
 def _beside(port: int, distance: int) -> int:
-    """Below 32768, where the kernel starts to pick ports for outgoing connections."""
+    """Returns a port at this distance, wrapped to stay below 32768, where the kernel's outgoing ports start."""
     return (port + distance - 1024) % (32768 - 1024) + 1024
 
 
 def can_pair(name: str, gateway: Gateway, services: Mapping[str, Sequence[Service]], findings: Findings) -> bool:
-    """Whether the service `name` can be the prefill of this gateway's."""
+    """Tells whether the service `name` can prefill for this gateway's service, and reports why not."""
     errors_before = findings.errors_reported
 
     def refuse(message: str, fix: str) -> None:
@@ -113,7 +113,10 @@ def can_pair(name: str, gateway: Gateway, services: Mapping[str, Sequence[Servic
 
 
 def as_side(service: Service, side: str, decode: Service) -> Service:
-    """Neither side generates alone, so on its host only its health route is asked. The rest goes through a router."""
+    """Returns the service as one side of a pair.
+
+    Neither side generates alone, so its host asks only its health route. Other probes go through a router.
+    """
     checks = service.probe.checks if side == "decode" else (*decode.probe.checks, *service.probe.checks)
     task = "chat" if decode.derives_task else decode.probe.task
     through_router = replace(decode.probe, checks=checks, task=task).to_json()

@@ -1,4 +1,4 @@
-"""Secrets are named in files and read on the operator's machine, only when they are needed."""
+"""Reads secrets on the operator's machine, from where the files say they are, and only when they are needed."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _COMMAND_TIMEOUT = 120
 
 @dataclass(frozen=True)
 class Password:
-    """A login or sudo password. `problem` says why the inventory's could not be read; that matters only if asked."""
+    """Holds a login or sudo password. `problem` says why the inventory's could not be read, should it be needed."""
 
     value: str | None = field(default=None, repr=False)
     problem: str | None = None
@@ -49,7 +49,7 @@ class SecretSource:
         return value
 
     def shell_expression(self) -> str:
-        """Gives the secret in a user's shell, without showing it."""
+        """Returns an expression that gives the secret in a user's shell, without showing it."""
         if self.env or self.text:
             return f'"${self.env or "API_KEY"}"'
         if self.file:

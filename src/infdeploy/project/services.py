@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from infdeploy.documents.schema import check
-from infdeploy.documents.tree import Table
+from infdeploy.documents.tree import Items, Table
 from infdeploy.engines import serving
 from infdeploy.engines.command import Command
 from infdeploy.engines.roles import LAUNCHER, Engine, Engines
@@ -35,7 +35,7 @@ class ServiceReader:
         self._folders, self._findings, self._allows_forks = folders, findings, allows_forks
         self._engines = Engines(folders)
         self._documents: dict[Path, Any] = {}
-        self._bundles: dict[Any, bundles.Bundle] = {}
+        self._bundles: dict[tuple[tuple[str, Path, Origin], ...], bundles.Bundle] = {}
 
     def read(self, given: Table, host_runtime: Runtime, lookup: Lookup) -> Service | None:
         findings, errors_before = self._findings, self._findings.errors_reported
@@ -54,7 +54,7 @@ class ServiceReader:
         return service if findings.errors_reported == errors_before else None
 
     def read_template_alone(self, path: Path, lookup: Lookup, **further_keys: Any) -> Service | None:
-        """The service that a playbook with nothing but this template would give."""
+        """Reads the service that a playbook with nothing but this template would give."""
         keys = Table(Origin(path, 1))
         for key, value in {
             "name": "template",
@@ -64,11 +64,12 @@ class ServiceReader:
         }.items():
             keys.put(key, value, keys.origin)
         service = self.read(keys, "systemd", lookup)
-        self._findings.extend(map(engine_setup.as_warning, service.template.blockers if service else ()))
+        if service:
+            self._findings.extend(map(engine_setup.as_warning, service.template.blockers))
         return service
 
     def check_template(self, path: Path, lookup: Lookup) -> Service | None:
-        """The same, for judging the file itself: one that may be for a fork can use the fork's values."""
+        """Reads a template alone to judge the file itself. One that may be for a fork can use the fork's values."""
         return ServiceReader(self._folders, self._findings, allows_forks=True).read_template_alone(path, lookup)
 
     def _template(self, reference: Any, origin: Origin, lookup: Lookup, overrides: Overrides) -> Template | None:
@@ -130,9 +131,10 @@ class ServiceReader:
             derives_task="task" not in _readiness(keys, template, engine),
         )
 
-    def _bundle(self, files: Any, template: Template, engine: Engine) -> bundles.Bundle | None:
+    def _bundle(self, files: Table | Items | None, template: Template, engine: Engine) -> bundles.Bundle | None:
         listed = (*template.files, *(bundles.listed_files(files) if files else ()))
-        listed += ((LAUNCHER, engine.launcher, template.origin),) if engine.launcher else ()
+        if engine.launcher:
+            listed += ((LAUNCHER, engine.launcher, template.origin),)
         try:
             if listed and listed not in self._bundles:
                 self._bundles[listed] = bundles.read_bundle(listed)

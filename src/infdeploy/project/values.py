@@ -1,4 +1,4 @@
-"""Values that services and gateways write alike."""
+"""Reads the durations and addresses that both services and gateways have."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`{{ name }}` in service values and host variables: sandboxed Jinja, evaluated only where it is used."""
+"""Evaluates `{{ name }}` in services and host variables. It is sandboxed Jinja, evaluated only where it is used."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def is_jinja(value: Any) -> bool:
 
 
 class Variables:
-    """One host's variables. With no host, only the command line's."""
+    """Holds one host's variables, and renders values with them. With no host, it has only the command line's."""
 
     def __init__(self, inventory: Inventory | None, host_name: str | None, own: Table, extra: Table) -> None:
         self._inventory, self._host_name, self._extra = inventory, host_name, extra
@@ -37,7 +37,7 @@ class Variables:
         self._resolving: list[str] = []
 
     def render(self, value: Any, origin: Origin, findings: Findings) -> Any:
-        """A copy with its Jinja evaluated. What fails is reported, and left as it was."""
+        """Returns a copy of a value with its Jinja evaluated. What fails is reported, and left as it was."""
 
         def report(error: BadInput, unrendered: Any) -> Any:
             findings.extend(error.findings)
@@ -46,7 +46,7 @@ class Variables:
         return self._render(value, origin, None, report)[0]
 
     def text(self, name: str) -> str | None:
-        """A variable as text for `${NAME}`, or None if there is no such variable."""
+        """Returns a variable as text for `${NAME}`, or None if there is no such variable."""
         if name not in self.table and name not in self._magic():
             return None
         origin = self.table.origin_of(name)
@@ -144,7 +144,7 @@ class _Lazy(Mapping[str, Any]):
 
 
 class _Unusable(StrictUndefined):
-    """A value that could not be evaluated. It is an error only if something uses it."""
+    """Stands for a value that could not be evaluated. It is an error only if something uses it."""
 
     __slots__ = ("finding",)
     finding: Finding
@@ -171,7 +171,7 @@ class _SpeltInt(int):
 
 
 def _spelt(value: Any, spelling: str | None) -> Any:
-    """So that `v{{ version }}` with `version: 1.10` is not v1.1."""
+    """Makes numbers print as they were spelt, so that `v{{ version }}` with `version: 1.10` is not v1.1."""
     if isinstance(value, Table):
         value.update({key: _spelt(item, value.spellings.get(key)) for key, item in value.items()})
     elif isinstance(value, Items):
@@ -183,7 +183,7 @@ def _spelt(value: Any, spelling: str | None) -> Any:
 
 
 def _located(value: Any, origin: Origin, spelling: str | None = None) -> tuple[Any, str | None]:
-    """What an expression gave, as plain values with origins. Raises if any part is undefined."""
+    """Turns an expression's result into plain values with origins. Raises if any part is undefined."""
     if isinstance(value, Undefined):
         value._fail_with_undefined_error()
     if isinstance(value, _SpeltInt | _SpeltFloat):
@@ -207,7 +207,10 @@ def _located(value: Any, origin: Origin, spelling: str | None = None) -> tuple[A
 
 @functools.lru_cache(maxsize=4096)
 def _compile(text: str) -> tuple[frozenset[str], Callable[[dict[str, Any]], Any], str]:
-    """The names that it uses, how to evaluate it, and the expression if it is only one, which keeps its type."""
+    """Returns the names that a text uses, a function that evaluates it, and its expression if that is all it is.
+
+    A text that is only one expression keeps the type of its result.
+    """
     names = frozenset(meta.find_undeclared_variables(_jinja().parse(text)))
     if (whole := _ONE_EXPRESSION.fullmatch(text)) and not {whole[1][:1], whole[1][-1:]} & {"-", "+"}:
         return names, _jinja().compile_expression(whole[1], undefined_to_none=False), whole[1].strip()

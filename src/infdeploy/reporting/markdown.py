@@ -1,4 +1,4 @@
-"""A report as GitHub's Markdown, for a pull request or an issue."""
+"""Writes a report in GitHub's Markdown, for a pull request or an issue."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ def markdown(outline: Outline) -> str:
         blocks += [f"Diff of {_prose(caption)}", _fenced(diff.split("\n")[:-1], "diff")]
     for finding in outline.findings:
         blocks.append(f"**{finding.severity.title()}:** {_prose(finding.message)}; {_advice(finding.fix)}")
-        blocks += [_fenced(finding.log, "text")] if finding.log else []
+        if finding.log:
+            blocks.append(_fenced(finding.log, "text"))
     return "\n\n".join(blocks) + "\n"
 
 
@@ -29,7 +30,9 @@ def _rows(table: Table) -> Iterator[str]:
     yield f"| {' | '.join(table.columns)} |"
     yield "|---" * len(table.columns) + "|"
     for row in table.rows:
-        cells = ((_advice if name == "Fix" else _prose)(cell) for name, cell in zip(table.columns, row, strict=True))
+        cells = (
+            _advice(cell) if name == "Fix" else _prose(cell) for name, cell in zip(table.columns, row, strict=True)
+        )
         yield f"| {' | '.join(cells)} |"
 
 
@@ -39,14 +42,14 @@ def _prose(text: str) -> str:
 
 
 def _advice(text: str) -> str:
-    """A fix puts its commands in backticks."""
+    """Escapes the text of a fix, and keeps the commands that it has in backticks as code."""
     return "".join(
         _code(harmless(one)) if at % 2 else _prose(one) for at, one in enumerate(re.split("`([^`]+)`", text))
     )
 
 
 def _code(text: str) -> str:
-    fence, gap = _fence(text, 1), " " * ("`" in text)
+    fence, gap = _fence(text, 1), " " if "`" in text else ""
     # A table's cell ends at a bare bar, even inside code.
     return fence + gap + text.replace("|", "\\|") + gap + fence
 

@@ -1,12 +1,12 @@
-"""What a report says, whatever it is written in. Hosts that are alike share a row."""
+"""Arranges a report into tables that any format can write. Hosts that are alike share a row."""
 
 from __future__ import annotations
 
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from infdeploy.findings import Finding
 from infdeploy.host_names import fold
@@ -15,6 +15,7 @@ from infdeploy.status.model import Drift, GatewayHealth, HostStatus, ReplicaHeal
 
 STATES = ("down", "unreachable", "degraded", "drifted", "maintenance", "healthy", "clean")
 _RUNS_NAMED = 8
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Outline:
 
 
 def outline(report: HealthReport | DriftReport, each: bool = False) -> Outline:
-    """With `each`, nothing is folded."""
+    """Returns the outline of a report. With `each`, every host and replica has a row of its own."""
     findings = sorted(report.findings, key=lambda one: one.severity != "error")
     if isinstance(report, DriftReport):
         return _of_drift(report, findings, each)
@@ -56,7 +57,7 @@ def label(name: str | None) -> str:
 
 
 def _replicas(replicas: list[ReplicaHealth], each: bool) -> Table:
-    def likeness(one: ReplicaHealth) -> Any:
+    def likeness(one: ReplicaHealth) -> Hashable:
         return (one.host, one.slot) if each else (one.state, _notes(one))
 
     on_hosts = _grouped(replicas, lambda one: (one.host, likeness(one)))
@@ -67,7 +68,7 @@ def _replicas(replicas: list[ReplicaHealth], each: bool) -> Table:
 
 
 def _replica_row(group: list[ReplicaHealth]) -> list[str]:
-    """Of several replicas, the median speeds, the summed requests, the shortest uptime and the fullest cache."""
+    """Sums up replicas in one row: median speeds, summed requests, the shortest uptime and the fullest cache."""
 
     def known(field: str) -> list[Any]:
         return [value for one in group if (value := getattr(one, field)) is not None]
@@ -79,7 +80,7 @@ def _replica_row(group: list[ReplicaHealth]) -> list[str]:
         fold(known("host"), _RUNS_NAMED),
         f"{slots[0]}-{slots[-1]}" if is_run else ",".join(map(str, slots)),
         # Each slot, and each address, has an id of its own for the same settings.
-        min(releases, default="")[:6] + "+" * (len(releases) > 1),
+        min(releases, default="")[:6] + ("+" if len(releases) > 1 else ""),
         _age(min(known("uptime_s"))) if known("uptime_s") else "",
         _milliseconds(statistics.median(known("ttft_ms"))) if known("ttft_ms") else "",
         f"{statistics.median(known('tok_s')):.0f}" if known("tok_s") else "",
@@ -90,8 +91,12 @@ def _replica_row(group: list[ReplicaHealth]) -> list[str]:
 
 
 def _notes(replica: ReplicaHealth) -> str:
-    restarts = [f"{replica.restarts} restart{'s' * (replica.restarts != 1)}"] if replica.restarts else []
-    return ", ".join([*filter(None, [_conditions(replica)]), *restarts, *["healed"] * replica.healed])
+    notes = [_conditions(replica)]
+    if replica.restarts:
+        notes.append(_counted(replica.restarts, "restart"))
+    if replica.healed:
+        notes.append("healed")
+    return ", ".join(filter(None, notes))
 
 
 def _conditions(part: ReplicaHealth | GatewayHealth | HostStatus) -> str:
@@ -141,7 +146,7 @@ def _hosts(hosts: Sequence[HostStatus], each: bool) -> Table:
 
 
 def _of_drift(report: DriftReport, findings: Sequence[Finding], each: bool) -> Outline:
-    def likeness(row: Drift) -> Any:
+    def likeness(row: Drift) -> Hashable:
         # Each replica has a release of its own, though all differ from the files in the same way.
         own = () if row.kind == "outdated" else (row.expected, row.actual, row.diff)
         return row if each else (row.service, row.kind, row.subject, row.fix, own)
@@ -150,7 +155,7 @@ def _of_drift(report: DriftReport, findings: Sequence[Finding], each: bool) -> O
     columns = ("Kind", "Hosts", "Of", "What", "Expected", "Actual", "Fix")
     table = Table("Drift", columns, list(map(_drift_row, groups)), prose=4)
     diffs = [(f"{group[0].host}: {label(group[0].name)}", group[0].diff) for group in groups if group[0].diff]
-    count = f"{len(report.drift)} difference{'s' * (len(report.drift) != 1)}" if report.drift else "No drift"
+    count = _counted(len(report.drift), "difference") if report.drift else "No drift"
     verdict = f"{count}. Hosts: {_tally(one.state for one in report.hosts)}."
     return Outline("Fleet drift", verdict, [table] if groups else [], findings, diffs)
 
@@ -172,8 +177,8 @@ def _drift_row(group: list[Drift]) -> list[str]:
     ]
 
 
-def _grouped(items: Iterable[Any], key: Any) -> list[list[Any]]:
-    groups: dict[Any, list[Any]] = {}
+def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups: dict[Hashable, list[Item]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return list(groups.values())
@@ -186,6 +191,10 @@ def _gravest_first(rows: list[list[str]]) -> list[list[str]]:
 def _tally(states: Iterator[str]) -> str:
     counts = Counter(states)
     return ", ".join(f"{counts[state]} {state}" for state in reversed(STATES) if counts[state]) or "none"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _age(seconds: float) -> str:

@@ -1,4 +1,4 @@
-"""A report as one HTML page, which needs no script and fetches nothing."""
+"""Writes a report as one HTML page, which needs no script and fetches nothing."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import jinja2
 from markupsafe import Markup
@@ -24,7 +23,7 @@ _COLOURS = 8
 
 @dataclass(frozen=True)
 class _Cell:
-    """A GPU, or a replica that has none."""
+    """Describes one square of a host's tile: a GPU, or a replica that has none."""
 
     text: str
     title: str
@@ -57,8 +56,9 @@ def page(report: HealthReport | DriftReport) -> str:
     )
     jinja.filters["advice"] = _advice
     colours = {name: at % _COLOURS for at, name in enumerate(dict.fromkeys(one.service for one in report.replicas))}
-    by_host: dict[str, list[Any]] = {host.host: [] for host in report.hosts}
-    for one in report.replicas:
+    by_host: dict[str, list[ReplicaHealth | Placed]] = {host.host: [] for host in report.hosts}
+    replicas: Sequence[ReplicaHealth | Placed] = report.replicas
+    for one in replicas:
         by_host[one.host].append(one)
     tiles = [
         (
@@ -81,7 +81,7 @@ def page(report: HealthReport | DriftReport) -> str:
 
 
 def _advice(text: str) -> Markup:
-    """A fix puts its commands in backticks."""
+    """Escapes the text of a fix, and marks the commands that it has in backticks as code."""
     pieces = enumerate(re.split("`([^`]+)`", harmless(text)))
     return Markup("").join(Markup("<code>{}</code>").format(one) if at % 2 else one for at, one in pieces)
 
@@ -95,7 +95,9 @@ def _cells(host: HostStatus, replicas: Sequence[ReplicaHealth | Placed], colours
     cells = []
     for index, gpu in sorted(gpus.items()):
         users = [one for one in replicas if index in one.gpus]
-        own = "down" if gpu.is_missing else "degraded" if gpu.faults else "healthy"
+        own = "degraded" if gpu.faults else "healthy"
+        if gpu.is_missing:
+            own = "down"
         title = "; ".join([_describe_gpu(gpu), *map(_describe, users)])
         state = _worst([own, *(one.state for one in users)])
         cells.append(_Cell(str(index), title, [colours[one.service] for one in users], state, is_gpu=True))

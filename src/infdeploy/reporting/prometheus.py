@@ -1,4 +1,4 @@
-"""A report in Prometheus's text format, for the node exporter's textfile collector."""
+"""Writes a report in Prometheus's text format, for the node exporter's textfile collector."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from infdeploy.operations.reports.status import DriftReport, HealthReport
 from infdeploy.safe_text import harmless
 from infdeploy.status.model import State
 
-_Sample = tuple[Mapping[str, Any], float | None]
+_Sample = tuple[Mapping[str, object], float | None]
 _Metric = tuple[str, str, Iterable[_Sample]]
 _MIB = 1 << 20
 # Each metric's name and help, and the field that it comes from, with the factor to its unit.
@@ -34,7 +34,7 @@ _OF_GPUS = (
 
 
 def prometheus(report: HealthReport | DriftReport) -> str:
-    """The two commands share no metric, so that both files can be in one folder."""
+    """Returns a report's metrics. The two commands share no metric, so that both files can be in one folder."""
     command = "health" if isinstance(report, HealthReport) else "drift"
     metrics: list[_Metric] = [
         (f"{command}_timestamp_seconds", "When the fleet was checked.", [({}, report.checked_at)]),
@@ -44,7 +44,8 @@ def prometheus(report: HealthReport | DriftReport) -> str:
     lines = []
     for name, meaning, samples in metrics:
         found = [f"infdeploy_{name}{_labels(labels)} {value:.12g}" for labels, value in samples if value is not None]
-        lines += [f"# HELP infdeploy_{name} {meaning}", f"# TYPE infdeploy_{name} gauge", *found] if found else []
+        if found:
+            lines += [f"# HELP infdeploy_{name} {meaning}", f"# TYPE infdeploy_{name} gauge", *found]
     return "".join(f"{line}\n" for line in lines)
 
 
@@ -91,6 +92,6 @@ def _of_drift(report: DriftReport) -> Iterator[_Metric]:
     yield "drift_host_state", "1 for the state that the host is in.", in_state
 
 
-def _labels(labels: Mapping[str, Any]) -> str:
+def _labels(labels: Mapping[str, object]) -> str:
     escaped = {name: harmless(str(value)).replace("\\", "\\\\").replace('"', '\\"') for name, value in labels.items()}
     return "{" + ",".join(f'{name}="{value}"' for name, value in escaped.items()) + "}" if labels else ""

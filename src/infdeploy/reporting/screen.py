@@ -1,4 +1,4 @@
-"""A report for a terminal."""
+"""Writes a report for a terminal."""
 
 from __future__ import annotations
 
@@ -34,14 +34,17 @@ def _whole(outline: Outline, width: int) -> RenderableType:
         parts += [_text(caption, "bold"), _indented(Group(*lines), _INDENT), ""]
     for finding in outline.findings:
         mark = _text(f"{finding.severity}: ", "red" if finding.severity == "error" else "yellow")
-        parts.append(mark + _text(f"{finding.origin}: " * bool(finding.origin.file) + finding.message))
+        place = f"{finding.origin}: " if finding.origin.file else ""
+        parts.append(mark + _text(place + finding.message))
         parts.append(_hanging("fix: ", finding.fix))
         parts += [_hanging("| ", line, "dim") for line in finding.log]
-    return Group(*parts, *[""] * bool(outline.findings), _text(outline.verdict, "bold"))
+    if outline.findings:
+        parts.append("")
+    return Group(*parts, _text(outline.verdict, "bold"))
 
 
 def _table(table: Table, width: int) -> Iterator[RenderableType]:
-    """Sentences go under their row, and the widest columns wrap until the rest fits."""
+    """Lays out a table. Sentences go under their row, and the widest columns wrap until the rest fits."""
     count = len(table.columns) - table.prose
     shown = [at for at in range(count) if any(row[at] for row in table.rows)]
     widths = [max(cell_len(harmless(row[at])) for row in (table.columns, *table.rows)) for at in shown]

@@ -1,3 +1,3 @@
-"""Whether a model fits a GPU under an engine's flags. Pure: descriptions in, numbers and findings out."""
+"""Estimates whether a model fits a GPU under an engine's flags. It takes descriptions, and does no I/O."""
 
 SIZED_ENGINES = ("vllm", "sglang")

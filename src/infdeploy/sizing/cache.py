@@ -1,4 +1,4 @@
-"""The size of a token in the KV cache, which is the same for every engine."""
+"""Computes the size of a token in the KV cache, which is the same for every engine."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _SPARSE_LATENT_FP8_BYTES = 656
 
 
 def compute_width(launch: Launch) -> int:
-    """Left to themselves, both engines run a float32 checkpoint in 16 bits."""
+    """Returns the bytes of each number that is computed with. By default both engines run float32 in 16 bits."""
     return 4 if launch.dtype in ("float32", "float") else 2
 
 
@@ -32,7 +32,10 @@ def element_bytes(model: Model, launch: Launch) -> float:
 
 
 def token_bytes(group: Attention, layers: Layers, model: Model, launch: Launch) -> float:
-    """For one layer on one GPU. A head is never split, so past one head for each GPU, more GPUs save nothing."""
+    """Returns the bytes that a token takes in one layer on one GPU.
+
+    A head is never split, so once each GPU has one head, more GPUs save nothing.
+    """
     element = element_bytes(model, launch)
     size = max(group.kv_heads // launch.attention_parallel, 1) * group.width * element
     if layers.is_latent and layers.index_bytes and element == 1:
@@ -41,6 +44,6 @@ def token_bytes(group: Attention, layers: Layers, model: Model, launch: Launch) 
 
 
 def stage_share(model: Model, launch: Launch) -> float:
-    """The share of the layers on the fullest pipeline stage."""
+    """Returns the share of the layers that is on the fullest pipeline stage."""
     layers = model.config.layers
     return -(-layers // launch.pipeline_parallel) / layers

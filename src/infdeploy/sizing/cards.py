@@ -1,4 +1,4 @@
-"""The GPUs that can be named without having one."""
+"""Lists the GPUs that sizing knows by name, with their memory and compute capability."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ _SIZE = re.compile(r"(?<![a-z\d])(\d{1,4}) ?gi?b?\b")
 
 
 def card_for(gpu_type: str, memory_gb: float | None = None) -> Card | None:
-    """`h100`, `a100-40gb`, `rtx6000-pro` or nvidia-smi's name. An unknown type needs `memory_gb`."""
+    """Finds a card by a name such as `h100`, `a100-40gb` or nvidia-smi's. An unknown type needs `memory_gb`."""
     stated = _SIZE.search(gpu_type.lower().replace("_", " "))
     memory_gb = memory_gb or (int(stated[1]) if stated else None)
     words = _words(gpu_type)

@@ -1,4 +1,4 @@
-"""A model's config.json, with the language model's part found and its numbers checked."""
+"""Reads a model's config.json: finds the language model's part, and checks each number that is taken from it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Config:
         self.is_nested = part is not self.whole
 
     def optional(self, *keys: str) -> int | None:
-        """The first of these that is set. Configs write "none" as null, 0 or -1."""
+        """Returns the first of these sizes that is set. Configs write "none" as null, 0 or -1."""
         for key in keys:
             value = self.text.get(key)
             if value in (None, 0, -1):

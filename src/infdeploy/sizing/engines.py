@@ -1,4 +1,4 @@
-"""The engines whose memory can be sized."""
+"""Chooses the sizing rules for an engine and its version."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from infdeploy.sizing.vllm import NEWEST, Vllm
 
 
 def rules_for(engine: str, version: str | None = None) -> EngineRules | None:
-    """With no version that can be read, the newest: it is the most generous, so its errors hold for the others."""
+    """Returns an engine's rules, or None if it cannot be sized.
+
+    With no readable version it takes the newest. That is the most generous, so its errors hold for the others.
+    """
     numbers = re.match(r"v?(\d{1,4})\.(\d{1,4})", version or "")
     release = (int(numbers[1]), int(numbers[2])) if numbers else NEWEST
     # SGLang began to refuse a context beyond the model's in 0.5.1.

@@ -1,4 +1,4 @@
-"""One GPU's memory under one launch: what is expected, and how far off that could be."""
+"""Estimates one GPU's memory under one launch: what is expected, and how far off that could be."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Setup:
 
 @dataclass(frozen=True)
 class Estimate:
-    """Sizes are bytes on one GPU."""
+    """Holds how one GPU's memory is divided, in bytes."""
 
     weights: Weights
     budget: Budget
@@ -97,7 +97,7 @@ def estimate(setup: Setup) -> Estimate:
         least_room=budget.allowed
         - weights.most
         - budget.overhead * _WORST_OVERHEAD
-        - _DRAFT_ALLOWANCE * launch.speculates,
+        - (_DRAFT_ALLOWANCE if launch.speculates else 0),
         pool=pool,
         context=context,
         request=request,

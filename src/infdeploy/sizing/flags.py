@@ -49,12 +49,12 @@ class Flags:
         return number
 
     def count(self, *names: str) -> int | None:
-        """Engines write "unset" as 0 or -1."""
+        """Returns a flag's count, or None if it is unset, which engines also write as 0 or -1."""
         number = self.number(*names)
         return int(number) if number and number >= 1 else None
 
     def mapping(self, *names: str) -> dict[str, Any]:
-        """A JSON value, with any `--flag.key value` laid over it."""
+        """Returns a flag's JSON object, with any `--flag.key value` laid over it."""
         merged: dict[str, Any] = {}
         for name, keys, text in self._uses:
             if name not in names:

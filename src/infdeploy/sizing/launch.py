@@ -1,4 +1,4 @@
-"""What an engine's flags ask for, and what sizing has to know of an engine."""
+"""Defines what an engine's flags ask for, and the rules that sizing needs from each engine."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Budget:
-    """Bytes on each GPU. The cache gets what is allowed, less the weights and the overhead."""
+    """Holds an engine's budget on each GPU, in bytes. The cache gets what is allowed, less weights and overhead."""
 
     fraction: float
     allowed: float
@@ -78,7 +78,7 @@ class EngineRules(Protocol):
 
     @property
     def flag_names(self) -> Mapping[str, str]:
-        """The flag for each of `tp`, `pp`, `context`, `fraction`, `kv_dtype` and `overrides`."""
+        """Names the flag for each of `tp`, `pp`, `context`, `fraction`, `kv_dtype` and `overrides`."""
 
     @property
     def fp8_cache(self) -> str: ...
@@ -88,14 +88,14 @@ class EngineRules(Protocol):
 
     @property
     def allows_long_context(self) -> bool:
-        """Whether it only warns of a context beyond the model's, where that variable is not set."""
+        """Tells whether the engine only warns of a context beyond the model's, where that variable is not set."""
 
     @property
     def needs_room_for_full_request(self) -> bool: ...
 
     @property
     def least_capability(self) -> float:
-        """The oldest GPUs that the engine's makers build it for. 0 if that is not known."""
+        """Returns the lowest compute capability that the engine's makers build it for, or 0 if that is not known."""
 
     def read_launch(self, flags: Flags) -> Launch: ...
 
@@ -104,14 +104,14 @@ class EngineRules(Protocol):
     def context_limit(self, config: Config) -> ContextLimit | None: ...
 
     def dtype_problem(self, config: Config, launch: Launch, card: Card) -> tuple[str, str] | None:
-        """What the engine is sure to refuse, and the fix."""
+        """Returns the problem and its fix, if the engine is sure to refuse this dtype on this card."""
 
     def request_bytes(self, model: Model, launch: Launch, card: Card, context: int) -> float:
-        """The cache that one request of this length takes on each GPU."""
+        """Returns the bytes of cache that one request of this length takes on each GPU."""
 
 
 def rope_scaling(config: Config) -> tuple[str, float, float | None]:
-    """The kind of RoPE scaling, its factor, and the length that it stretches, if the config names that."""
+    """Returns the kind of RoPE scaling, its factor, and the length that it stretches if the config names that."""
     rope = {**config.table("rope_parameters"), **config.table("rope_scaling")}
     if isinstance(rope.get("full_attention"), dict):
         rope = rope["full_attention"]

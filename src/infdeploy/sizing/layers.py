@@ -1,4 +1,4 @@
-"""What each of a model's layers keeps for a request: keys and values, a window of them, or a fixed state."""
+"""Works out what each of a model's layers keeps for a request: keys and values, a window of them, or a state."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _ENCODER = re.compile(r"bert|roberta|mpnet|electra|^new$|^gte")
 
 @dataclass(frozen=True)
 class Attention:
-    """Layers that are alike."""
+    """Describes a group of attention layers that are alike."""
 
     count: int
     kv_heads: int
@@ -102,7 +102,7 @@ def _kinds(config: Config, window: int | None) -> list[str]:
 
 
 def _state_bytes(config: Config) -> int:
-    """The recurrent state alone, in float32; the convolution's few columns add under 5%."""
+    """Returns the bytes of one layer's recurrent state in float32. The convolution's few columns add under 5%."""
     sizes: list[tuple[str, ...]]
     if "linear_num_value_heads" in config.text:
         sizes = [("linear_num_value_heads",), ("linear_key_head_dim",), ("linear_value_head_dim",)]

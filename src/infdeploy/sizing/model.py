@@ -1,15 +1,17 @@
-"""A model as sizing sees it."""
+"""Reads from a model's description the traits that its size depends on."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from infdeploy.sizing.config import Config
 from infdeploy.sizing.flags import CannotSize
 from infdeploy.sizing.layers import Layers, is_encoder, read_layers
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.supplies import ModelDescription
 
 _STORED_BYTES = {"F32": 4, "F16": 2, "BF16": 2, "float32": 4, "float16": 2, "bfloat16": 2}
 _POOLING = re.compile(r"Model$(?<!LMHeadModel)(?<!ChatModel)(?<!GLMModel)|Classification$|Reward|Embedding")
@@ -45,14 +47,14 @@ class Model:
 
     @property
     def checkpoint_kv_dtype(self) -> str | None:
-        """A checkpoint that was calibrated for an FP8 cache gets one by default."""
+        """Returns "fp8" for a checkpoint that was calibrated for an FP8 cache, which it then gets by default."""
         quantization = self.config.table("quantization_config")
         scheme = quantization.get("kv_cache_scheme")
         is_eight_bits = isinstance(scheme, dict) and scheme.get("num_bits") == 8
         return "fp8" if is_eight_bits or str(quantization.get("kv_cache_quant_algo")).upper() == "FP8" else None
 
 
-def read_model(description: Mapping[str, Any], config: Config) -> Model:
+def read_model(description: ModelDescription, config: Config) -> Model:
     try:
         layers, why_no_layers = read_layers(config), ""
     except CannotSize as reason:

@@ -1,4 +1,4 @@
-"""What an engine refuses whatever the memory: heads that do not divide, too long a context, the wrong dtype."""
+"""Finds what an engine refuses whatever the memory: heads that do not divide, too long a context, a wrong dtype."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def refusals(rules: EngineRules, config: Config, launch: Launch, card: Card, env
 
 
 def divides_heads(config: Config, ways: int) -> bool:
-    """KV heads are shared out, or copied if there are fewer than GPUs."""
+    """Tells whether the heads divide among this many GPUs. KV heads are copied if they are fewer than the GPUs."""
     kv_heads = 1 if config.has_latent_attention else config.kv_heads
     return config.heads % ways == 0 and (kv_heads % ways == 0 or ways % kv_heads == 0)
 
@@ -68,7 +68,7 @@ def _context(rules: EngineRules, config: Config, launch: Launch, env: Mapping[st
 
 
 def _old_gpu(rules: EngineRules, card: Card) -> Iterator[Finding]:
-    """Only warns, since a build of one's own may reach further back."""
+    """Warns of a GPU that the engine is not built for. It is no error, as one's own build may support it."""
     if card.compute_capability and card.compute_capability < rules.least_capability:
         message = f"{rules.title}'s own builds need compute capability {rules.least_capability}"
         message += f", and {card} has {card.compute_capability}"

@@ -1,4 +1,4 @@
-"""Single changes that would make a model fit. Each is tried before it is offered."""
+"""Suggests single changes that would make a model fit. Each is estimated before it is offered."""
 
 from __future__ import annotations
 

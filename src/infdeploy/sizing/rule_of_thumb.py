@@ -1,4 +1,4 @@
-"""Sizing from nothing but a parameter count: weights, a gigabyte of overhead, and the rest for the KV cache."""
+"""Sizes a model from its parameter count alone: weights, a gigabyte of overhead, and the rest for the KV cache."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _TIGHT_SHARE = 0.12
 
 
 def weight_bytes(parameters: str | float, precision: str) -> float:
-    """`8B`, `135M` or `7.6e9`. A bare number below 10,000 counts billions."""
+    """Returns the weights' bytes for a count such as `8B`, `135M` or `7.6e9`. A number below 10,000 is billions."""
     written = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d\d?)?) ?([mbt]?)", str(parameters).strip().lower())
     count = float(written[1]) * _SCALES.get(written[2], 1e9 if float(written[1]) < 1e4 else 1) if written else 0
     if not 0 < count < 1e15:
@@ -35,7 +35,7 @@ def weight_bytes(parameters: str | float, precision: str) -> float:
 
 
 def least_memory_gb(weights: float, gpus: int) -> int:
-    """For each GPU, before any KV cache."""
+    """Returns the memory that each GPU needs before any KV cache."""
     return math.ceil((weights / gpus + _OVERHEAD) / 1e9)
 
 

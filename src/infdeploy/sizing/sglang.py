@@ -1,4 +1,4 @@
-"""How SGLang divides a GPU's memory."""
+"""Models how SGLang divides a GPU's memory."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ class Sglang:
     def budget(self, model: Model, launch: Launch, card: Card) -> Budget:
         total = card.usable_bytes
         fraction = launch.memory_fraction or max(round(1 - _reserve_mib(model, launch, card) * MIB / total, 3), 0.01)
-        taken = (_CONTEXT_GIB + _PEERS_GIB * (launch.tensor_parallel > 1)) * GIB
+        taken = (_CONTEXT_GIB + (_PEERS_GIB if launch.tensor_parallel > 1 else 0)) * GIB
         # The default reserve changes between releases, so without a fraction half of it may turn out to be free.
         least = 0 if launch.memory_fraction else -total * (1 - fraction) / 2
         return Budget(fraction, total * fraction, taken * fraction, least)
@@ -119,7 +119,7 @@ class Sglang:
 
 
 def _reserve_mib(model: Model, launch: Launch, card: Card) -> float:
-    """What SGLang keeps back for activations and CUDA graphs when it is given no fraction."""
+    """Returns what SGLang keeps back for activations and CUDA graphs when it is given no fraction."""
     gib, is_wide = card.usable_bytes / GIB, launch.tensor_parallel >= 4
     if gib < 20:
         chunk, graph_batch = 2048, 8

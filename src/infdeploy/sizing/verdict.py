@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from infdeploy.findings import Finding
 from infdeploy.sizing.cards import GIB, Card
@@ -16,10 +16,13 @@ from infdeploy.sizing.model import read_model
 from infdeploy.sizing.refusals import refusals
 from infdeploy.sizing.remedies import remedies
 
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.supplies import ModelDescription
+
 
 @dataclass(frozen=True)
 class Fit:
-    """Memory is GiB on one GPU: with pipeline stages, the fullest."""
+    """Says whether a model fits, and how. Memory is in GiB on one GPU, which with pipeline stages is the fullest."""
 
     # False comes with an error. None: unchecked, or too close to tell.
     fits: bool | None
@@ -38,14 +41,14 @@ class Fit:
 def check_fit(
     engine: str,
     words: Sequence[str],
-    description: Mapping[str, Any] | None,
+    description: ModelDescription | None,
     card: Card,
     gpus: int,
     *,
     engine_version: str | None = None,
     env: Mapping[str, str] | None = None,
 ) -> Fit:
-    """`words` give the parallelism, which may span hosts. `env`, the server's, can lift a context limit."""
+    """Judges whether a model fits. `words` give the parallelism, which may span hosts; `env` can lift a limit."""
     if not gpus:
         return Fit(None)
     if description is None:

@@ -1,4 +1,4 @@
-"""How vLLM divides a GPU's memory."""
+"""Models how vLLM divides a GPU's memory."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _UNMODELLED = (
 
 @dataclass(frozen=True)
 class Tuning:
-    """Every constant that is fitted to logged start-ups. benchmarks/fit_error.py derives them."""
+    """Holds every constant that is fitted to logged start-ups. benchmarks/fit_error.py derives them."""
 
     # At the peak of a profiling run, for each logit: one for each request of a batch and word of the vocabulary.
     logit_bytes: float = 15.66
@@ -172,7 +172,10 @@ def logits(model: Model, launch: Launch, card: Card) -> int:
 
 
 def _forward_bytes(model: Model, launch: Launch, card: Card) -> float:
-    """A full batch in the widest part of a layer: the feed-forward's three matrices and four copies of the stream."""
+    """Returns the bytes of a full batch in the widest part of a layer.
+
+    That part holds the feed-forward's three matrices and four copies of the stream.
+    """
     hidden = model.config.hidden_size
     inner = model.config.text.get("intermediate_size")
     inner = inner if isinstance(inner, int) and 0 < inner < 1e9 else 4 * hidden
@@ -180,9 +183,13 @@ def _forward_bytes(model: Model, launch: Launch, card: Card) -> float:
 
 
 def _batch_tokens(launch: Launch, card: Card) -> int:
-    return launch.batch_tokens or (16384 if card.usable_bytes >= 160 * GIB else 8192 if _is_large(card) else 2048)
+    if launch.batch_tokens:
+        return launch.batch_tokens
+    if card.usable_bytes >= 160 * GIB:
+        return 16384
+    return 8192 if _is_large(card) else 2048
 
 
 def _is_large(card: Card) -> bool:
-    """The cards that vLLM gives larger batches by default."""
+    """Tells whether vLLM gives this card larger batches by default."""
     return card.usable_bytes >= 70 * GIB and "a100" not in str(card).lower() and not card.unified

@@ -1,4 +1,4 @@
-"""From a checkpoint's size to the weights on the fullest GPU."""
+"""Estimates the weights on the fullest GPU from the size of a checkpoint."""
 
 from __future__ import annotations
 
@@ -62,7 +62,10 @@ def weights_per_gpu(model: Model, launch: Launch) -> Weights:
 
 
 def _certain_share(model: Model, launch: Launch) -> float:
-    """Checkpoints hold what is not always loaded: encoders, and prediction layers that the config does not count."""
+    """Returns the share of a checkpoint that is sure to be loaded.
+
+    The rest may be encoders, or prediction layers that the config does not count.
+    """
     if model.is_multimodal:
         return 0.7 if launch.drops_encoders else 0.96
     return 0.97 if model.expert_share else 0.99

@@ -1,1 +1,1 @@
-"""Fabric connections, and the one channel to each host."""
+"""Connects to hosts with Fabric, and keeps one channel to each."""

@@ -18,7 +18,7 @@ _QUESTIONS = "keyboard-interactive"
 
 
 class Credentials:
-    """What Paramiko takes as an `auth_strategy`."""
+    """Logs in to one target. Paramiko takes it as an `auth_strategy`."""
 
     def __init__(self, target: Target, password: Password, prompts: Prompts, is_jump: bool) -> None:
         self._target, self._password, self._prompts = target, password, prompts

@@ -1,4 +1,4 @@
-"""The command that starts `hostside` on a host, and the code that follows it down the channel."""
+"""Builds the command that starts `hostside` on a host, and the code that follows it down the channel."""
 
 from __future__ import annotations
 
@@ -40,14 +40,14 @@ def command(login: Login, sudo: bool) -> list[str]:
 
 
 def loader(root: str | None) -> bytes:
-    """It asks for `sources` unless the state folder has them."""
+    """Returns the line that carries the loader, which asks for `sources` unless the state folder has them."""
     with _preparing:
         files, digest = _files()
     return base64.b64encode(files["hostside.loader"].text + f"\nstart({digest!r}, {root!r})\n".encode()) + b"\n"
 
 
 def sources(hosts_bytecode: str) -> bytes:
-    """Compiled already, for a host whose Python is like ours."""
+    """Returns the line that carries all of `hostside`. It is compiled already if the host's Python is like ours."""
     with _preparing:
         return _packed(hosts_bytecode == bytecode_version())
 

@@ -1,3 +1,5 @@
+"""Defines the failures of reaching a host and of calling it."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence
@@ -6,7 +8,7 @@ from infdeploy.findings import Finding, InfdeployError
 
 
 class HostFailure(InfdeployError):
-    """Something went wrong on the way to a host, or on it. `log` has the lines that tell why."""
+    """Says that something went wrong on the way to a host, or on it. `log` has the lines that tell why."""
 
     def __init__(self, code: str, message: str, fix: str, log: Sequence[str] = ()) -> None:
         super().__init__([Finding("error", code, message, fix, log=tuple(log))])
@@ -17,4 +19,4 @@ class HostFailure(InfdeployError):
 
 
 class NeedsOpenSsh(HostFailure):
-    """Paramiko cannot make this connection, and the `ssh` program may."""
+    """Says that Paramiko cannot make this connection, and that the `ssh` program may."""

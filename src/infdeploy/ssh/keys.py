@@ -1,4 +1,4 @@
-"""The keys to offer a host: the agent's and the identity files', each with its certificates."""
+"""Finds the keys to offer a host: the agent's and the identity files', each with its certificates."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ class Keys:
         self.notes: list[str] = []
 
     def offered(self) -> Iterator[paramiko.PKey]:
-        """Those that the configuration names go first, as a server allows few tries. A passphrase is asked for last."""
+        """Yields the keys in the order in which to try them.
+
+        Those that the configuration names go first, as a server allows few tries. A passphrase is asked for last.
+        """
         files = [path for path in self._target.identity_files if path.is_file()]
         named = list(filter(None, map(_public_half, files)))
         with contextlib.closing(_Agent(self._target.identity_agent)) as agent:
@@ -116,7 +119,7 @@ class _Offer(paramiko.PKey):
 
 
 def needs_hardware(target: Target) -> bool:
-    """Whether it names a security key, which only OpenSSH or an agent can use."""
+    """Tells whether the target names a security key, which only OpenSSH or an agent can use."""
     return any(_kind(blob).startswith("sk-") for blob in filter(None, map(_public_half, target.identity_files)))
 
 
@@ -125,7 +128,10 @@ def _kind(blob: bytes) -> str:
 
 
 def _is_of(certificate_or_key: bytes, key: bytes) -> bool:
-    """A certificate has its type and a nonce, and then its key's own fields."""
+    """Tells whether this is the key or a certificate of it.
+
+    A certificate has a type, a nonce, then the key's fields.
+    """
     if not _kind(certificate_or_key).endswith(CERTIFICATE):
         return certificate_or_key == key
     message = paramiko.Message(certificate_or_key)

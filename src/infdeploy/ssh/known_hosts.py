@@ -1,4 +1,4 @@
-"""Host keys, verified as OpenSSH does. Paramiko's own reader knows no wildcards, revocations or authorities."""
+"""Verifies host keys as OpenSSH does. Paramiko's own reader knows no wildcards, revocations or authorities."""
 
 from __future__ import annotations
 
@@ -100,7 +100,7 @@ class KnownHosts:
 
 
 def _read(path: Path) -> list[Entry]:
-    """Like OpenSSH, passes over whatever it cannot read."""
+    """Reads a known_hosts file. Like OpenSSH, it passes over whatever it cannot read."""
     try:
         lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
     except OSError:
@@ -115,7 +115,7 @@ def _read(path: Path) -> list[Entry]:
 
 
 def _signer(blob: bytes, target: Target) -> bytes | None:
-    """The key that signed a host certificate, if the certificate is good for this host now."""
+    """Returns the key that signed a host certificate, if the certificate is good for this host now."""
     key_type = blob[4 : 4 + int.from_bytes(blob[:4])]
     try:
         certificate = serialization.load_ssh_public_identity(key_type + b" " + base64.b64encode(blob))

@@ -1,4 +1,4 @@
-"""Logged-in connections, and keeping them from one run for the next."""
+"""Holds logged-in connections, and keeps them from one run for the next."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Link(NamedTuple):
     parts: contextlib.ExitStack
 
     def answers(self) -> bool:
-        """A host that has lost its power has closed nothing."""
+        """Tells whether the host still answers. One that has lost its power leaves the connection open."""
         from paramiko import SSHException
 
         transport = self.connection.transport
@@ -33,7 +33,7 @@ class Link(NamedTuple):
         return False
 
     def forget_old_channels(self) -> None:
-        """Paramiko notes each one for good, which adds up over weeks of watching."""
+        """Trims Paramiko's record of past channels, which would grow without end over weeks of watching."""
         seen = self.connection.transport.channels_seen
         for number in list(seen)[:-_CHANNELS_REMEMBERED]:
             del seen[number]
@@ -61,7 +61,7 @@ class Connections:
         return link
 
     def keep(self, links: Sequence[Link]) -> None:
-        """These replace those that the run had no use for."""
+        """Keeps these links for the next run, and closes those that this run had no use for."""
         close_all([link for unused in self._idle.values() for link in unused])
         self._idle = {}
         for link in links:
@@ -77,7 +77,7 @@ def close_all(links: Sequence[Link]) -> None:
 
 @contextlib.contextmanager
 def closed_after(seconds: float, transport: paramiko.Transport) -> Iterator[None]:
-    """Paramiko would wait without end for a server that never confirms a request."""
+    """Closes the transport if the block outlasts `seconds`, as Paramiko waits for a confirmation without end."""
     watchdog = threading.Timer(seconds, transport.close)
     watchdog.daemon = True
     watchdog.start()

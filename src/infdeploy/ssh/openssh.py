@@ -1,4 +1,4 @@
-"""The channel by way of the `ssh` program, for logins that Paramiko cannot make."""
+"""Carries the channel through the `ssh` program, for logins that Paramiko cannot make."""
 
 from __future__ import annotations
 

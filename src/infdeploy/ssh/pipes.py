@@ -1,4 +1,4 @@
-"""A running program's three streams, over SSH or on this machine."""
+"""Gives access to a running program's three streams, over SSH or on this machine."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Pipe(Protocol):
     def send(self, data: bytes) -> None: ...
 
     def receive(self) -> bytes:
-        """Empty at the end."""
+        """Returns the next bytes of the program's output, or none at its end."""
 
     def receive_errors(self) -> bytes: ...
 
@@ -27,7 +27,7 @@ class Pipe(Protocol):
 
 
 class SshPipe:
-    """Paramiko's own channel: Fabric's runner sends input at a hundred bytes a second."""
+    """Uses Paramiko's own channel, because Fabric's runner sends input at a hundred bytes a second."""
 
     def __init__(self, channel: paramiko.Channel) -> None:
         self._channel = channel

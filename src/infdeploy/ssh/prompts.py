@@ -23,7 +23,7 @@ class Prompts:
         self._unanswered: set[Hashable] = set()
 
     def once(self, key: Hashable, work: Callable[[], Answer | None]) -> Answer | None:
-        """However many hosts want it. What came of it lasts as long as the process, unless that was nothing."""
+        """Does `work` once, however many hosts want it. A result other than None is kept as long as the process."""
         with self._lock:
             if key not in _answers and key not in self._unanswered:
                 self._unanswered.add(key)
@@ -33,7 +33,7 @@ class Prompts:
             return answer
 
     def ask(self, question: str) -> str | None:
-        """None if there is nobody to ask. The choice between the two ways is OpenSSH's."""
+        """Asks through SSH_ASKPASS or the terminal, choosing as OpenSSH does. Returns None if nobody can answer."""
         program, wish = os.environ.get("SSH_ASKPASS"), os.environ.get("SSH_ASKPASS_REQUIRE")
         has_screen = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
         has_terminal, question = _has_terminal(), harmless(question)
@@ -60,6 +60,8 @@ def _has_terminal() -> bool:
 
 def _ask_program(program: str, question: str) -> str | None:
     with contextlib.suppress(OSError, subprocess.SubprocessError):
-        options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "timeout": _ASKPASS_TIMEOUT, "text": True}
-        return str(subprocess.check_output([program, question], **options)).rstrip("\r\n")
+        answer = subprocess.check_output(
+            [program, question], stdin=subprocess.DEVNULL, timeout=_ASKPASS_TIMEOUT, text=True
+        )
+        return answer.rstrip("\r\n")
     return None

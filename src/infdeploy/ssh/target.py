@@ -1,4 +1,4 @@
-"""How OpenSSH would reach a host. `ssh -G` is asked, as Paramiko misreads much of an SSH configuration."""
+"""Works out how OpenSSH would reach a host. It asks `ssh -G`, as Paramiko misreads much of an SSH configuration."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Target:
 
 
 class JumpHosts:
-    """Those of one run, each resolved once however many hosts are behind it."""
+    """Resolves the jump hosts of one run, each of them once however many hosts are behind it."""
 
     def __init__(self) -> None:
         self._lock, self._known = threading.RLock(), dict[tuple[str, ...], Target]()
@@ -127,7 +127,7 @@ def _resolve(options: tuple[str, ...], name: str, hops: JumpHosts, hops_left: in
 
 
 def _jump_behind(command: str, hostname: str, port: int, hops: JumpHosts, hops_left: int) -> Target | None:
-    """The host of `ssh -W %h:%p HOST`, the usual ProxyCommand, so that all behind it can share one connection."""
+    """Returns the jump host in the usual ProxyCommand, `ssh -W %h:%p HOST`, so that all can share its connection."""
     with contextlib.suppress(ValueError, getopt.GetoptError, HostFailure):
         program, *words = shlex.split(command) or [""]
         if program == "ssh" and not re.search(r"[$`;|&<>(){}*?]", command):
@@ -140,12 +140,12 @@ def _jump_behind(command: str, hostname: str, port: int, hops: JumpHosts, hops_l
 
 
 def _split_paths(text: str) -> list[str]:
-    """ssh prints these unquoted, so a space parts two paths only where the next one starts."""
+    """Splits a list of paths that ssh printed unquoted. A space parts two only where the next one starts."""
     return re.split(r" (?=[/~%])", text) if text.startswith(("/", "~", "%")) else text.split()
 
 
 def _jump(chain: str, options: tuple[str, ...], hops: JumpHosts, hops_left: int) -> Target:
-    """As in OpenSSH, the last hop is reached through those before it, and of our options only -F goes along."""
+    """Resolves a ProxyJump as OpenSSH does: the last hop is reached through the others, and only -F goes along."""
     if not hops_left:
         raise HostFailure("ssh-config", "ProxyJump leads round in a circle", "set `ProxyJump none` for the jump host")
     earlier, _, last = chain.rpartition(",")

@@ -1,4 +1,4 @@
-"""The differences between the files, the recorded releases and what runs, from a plan and the facts behind it."""
+"""Lists the differences between the files, the recorded releases and what runs, from a plan and its facts."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from infdeploy.findings import Findings
 from infdeploy.hostside.shared.likely_secrets import mask_likely_secrets
 from infdeploy.planning import changes
-from infdeploy.planning.checks import host as preflight
+from infdeploy.planning.checks import host as host_checks
 from infdeploy.planning.facts import deviations
 from infdeploy.planning.facts.gateway import DeployedGateway
 from infdeploy.planning.facts.host import Deployed, HostFacts
@@ -115,7 +115,7 @@ def of_gateway(step: GatewayStep, project: Project, facts: Mapping[str, HostFact
 
 def of_host(host: Host, facts: HostFacts, project: Project, unmanaged: Sequence[UnmanagedServer]) -> Iterator[Drift]:
     if not host.absent and not host.in_maintenance:
-        if mismatch := preflight.gpu_mismatch(host, facts):
+        if mismatch := host_checks.gpu_mismatch(host, facts):
             yield Drift(None, host.name, "gpus", *mismatch, "repair the host, or correct infdeploy_gpus")
         elif facts.gpu_problem and any(one.release and one.release.gpus for one in facts.replicas):
             yield Drift(None, host.name, "gpus", "working GPUs", facts.gpu_problem, "repair the host")

@@ -1,4 +1,4 @@
-"""A replica that spans hosts is only as healthy as its ranks together."""
+"""Judges a replica that spans hosts, which is only as healthy as its ranks together."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ _FIXES = {"down": "restart all the ranks with `infdeploy health --heal`", "unrea
 def with_restarted_ranks(
     replicas: Sequence[ReplicaHealth], facts: Mapping[str, HostFacts], probed: Mapping[str, HostHealth]
 ) -> list[ReplicaHealth]:
-    """A rank that started again alone waits for a meeting that is over, and rank 0's health route may not show it."""
+    """Marks a replica as down if one of its ranks started again alone.
+
+    That rank waits for a rendezvous that is over, and rank 0's health route may not show it.
+    """
 
     def restarted(first: ReplicaHealth) -> Iterator[Trouble]:
         found = probed[first.host]["replicas"][first.name]
@@ -46,6 +49,7 @@ def with_restarted_ranks(
 def with_their_ranks(
     replicas: Sequence[ReplicaHealth], hosts: Mapping[str, Host], facts: Mapping[str, HostFacts]
 ) -> list[ReplicaHealth]:
+    """Adds to each rank the troubles of the other ranks that are down or unreachable."""
     judged = {(one.host, one.service, one.slot): one for one in replicas}
 
     def lost_ranks(one: ReplicaHealth) -> Iterator[tuple[int, str, str]]:
@@ -79,7 +83,7 @@ def with_their_ranks(
 def _allowing_for_start(
     one: ReplicaHealth, judged: Mapping[tuple[str, str, int], ReplicaHealth], facts: Mapping[str, HostFacts]
 ) -> ReplicaHealth:
-    """A rank that rank 0 starts is not missing while rank 0 is still at it."""
+    """Marks a rank as loading instead of down, if rank 0 starts its processes and is still loading."""
     first = judged.get((one.nodes[0], one.service, one.slot)) if one.rank and one.state == "down" else None
     loading = [trouble for trouble in first.troubles if trouble.condition == "loading"] if first else []
     releases = (seen.release for seen in facts[one.host].replicas if seen.name == one.name) if loading else ()

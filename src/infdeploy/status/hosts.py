@@ -22,7 +22,7 @@ _REPAIR = "reset the GPU or reboot the host; to take it out of service, set its 
 
 
 def list_gpus(host: Host, facts: HostFacts | None) -> tuple[GpuStatus, ...]:
-    """Those that it has, and those that the inventory or a replica counts on."""
+    """Lists the GPUs that a host has, and those that the inventory or a replica counts on."""
     declared = range(host.gpus.count or 0) if host.gpus else ()
     if facts is None:
         return tuple(map(GpuStatus, declared))
@@ -52,7 +52,7 @@ def judge_host(host: Host, facts: HostFacts, seen: HostHealth) -> HostStatus:
 
 
 def gpu_troubles(facts: HostFacts, gpus: tuple[GpuStatus, ...]) -> Iterator[Trouble]:
-    """Of these GPUs, and of the driver that all of them need."""
+    """Yields the troubles of these GPUs, and of the driver that all of them need."""
     problem = facts.gpu_problem or ""
     for gpu in gpus:
         if gpu.is_missing:

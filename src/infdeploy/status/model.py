@@ -1,4 +1,4 @@
-"""What `health` and `drift` report. The fields are the keys of their JSON."""
+"""Defines what `health` and `drift` report. The fields are the keys of their JSON."""
 
 from __future__ import annotations
 
@@ -111,7 +111,7 @@ class Drift:
 
 @dataclass(frozen=True)
 class Placed:
-    """Where a replica is, or should be."""
+    """Says where a replica is, or should be."""
 
     service: str
     host: str

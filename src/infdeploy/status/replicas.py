@@ -99,7 +99,7 @@ def _lesser_troubles(replica: Deployed, found: ProbedReplica, routed: bool | Non
 
 
 def too_slow(idle: Sequence[ReplicaHealth], hosts: Mapping[str, HostStatus]) -> Iterator[tuple[ReplicaHealth, Trouble]]:
-    """Twins are a service's replicas on the same kind of GPU."""
+    """Yields the replicas that are much slower than their benchmark, or than their service's on like GPUs."""
     groups: defaultdict[tuple[str, tuple[str | None, ...]], list[ReplicaHealth]] = defaultdict(list)
     for one in idle:
         cards = tuple(gpu.name for gpu in hosts[one.host].gpus if gpu.index in one.gpus)

@@ -22,21 +22,21 @@ CORRECT = {
     # Each phase of a rank's switch is a call of its own.
     "phase": 'session.call("gpu1", "chat", calls.stop_rank, name="chat-0")',
 }
-# Each has the correct statement, the text to replace in it, what replaces that, and the code of mypy's error.
+# Each has the correct statement, the text to replace in it, what replaces that, and a part of mypy's error.
 MISTAKES = {
-    "misspelt_call": ("call", "calls.stream", "calls.straem", "attr-defined"),
-    "misspelt_argument": ("call", "follow=", "folow=", "call-arg"),
-    "missing_argument": ("call", ", follow=False", "", "call-arg"),
-    "wrong_argument_type": ("call", "lines=20", 'lines="20"', "arg-type"),
-    "misspelt_reply_key": ("reply", '"present"', '"presnet"', "typeddict-item"),
-    "wrong_reply_type": ("reply", " is None", "", "return-value"),
-    "misspelt_phase": ("phase", "calls.stop_rank", "calls.sotp_rank", "attr-defined"),
+    "misspelt_call": ("call", "calls.stream", "calls.straem", 'no attribute "straem"'),
+    "misspelt_argument": ("call", "follow=", "folow=", 'Unexpected keyword argument "folow"'),
+    "missing_argument": ("call", ", follow=False", "", 'Missing positional argument "follow"'),
+    "wrong_argument_type": ("call", "lines=20", 'lines="20"', 'incompatible type "str"'),
+    "misspelt_reply_key": ("reply", '"present"', '"presnet"', '"presnet"'),
+    "wrong_reply_type": ("reply", " is None", "", "Incompatible return value"),
+    "misspelt_phase": ("phase", "calls.stop_rank", "calls.sotp_rank", 'no attribute "sotp_rank"'),
 }
 
 
 @pytest.fixture(scope="module")
 def errors(tmp_path_factory):
-    """Runs mypy once with the project's settings. Returns the codes of the errors in each module."""
+    """Runs mypy once with the project's settings. Returns the errors in each module."""
     folder = tmp_path_factory.mktemp("planted")
     planted = {name: CORRECT[correct].replace(old, new) for name, (correct, old, new, _) in MISTAKES.items()}
     for name, statement in (CORRECT | planted).items():
@@ -46,21 +46,21 @@ def errors(tmp_path_factory):
     result = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True)
     assert result.returncode == 1, result.stdout + result.stderr
 
-    found = {name: set() for name in CORRECT | planted}
+    found = {name: "" for name in CORRECT | planted}
     for error in map(json.loads, result.stdout.splitlines()):
         file = (PROJECT / error["file"]).resolve()
         if file.parent == folder.resolve() and error["severity"] == "error":
-            found[file.stem].add(error["code"])
+            found[file.stem] += error["message"]
     return found
 
 
 @pytest.mark.parametrize("statement", CORRECT)
 def test_a_correct_statement_passes(errors, statement):
-    assert errors[statement] == set()
+    assert errors[statement] == ""
 
 
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_a_planted_mistake_is_caught(errors, mistake):
-    *_, code = MISTAKES[mistake]
+    *_, complaint = MISTAKES[mistake]
 
-    assert code in errors[mistake]
+    assert complaint in errors[mistake]

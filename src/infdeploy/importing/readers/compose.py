@@ -69,6 +69,7 @@ class _Compose:
         return document if isinstance(document, Table) else Table()
 
     def _extended(self, services: Table, name: str) -> dict[str, Any]:
+        """Returns a service's keys, laid over those of the service that it extends."""
         self._sources.count_step()
         keys = self._plain(_mapping(services, name))
         base = {"service": keys["extends"]} if isinstance(keys.get("extends"), str) else keys.get("extends")
@@ -94,8 +95,10 @@ class _Compose:
 
     def _service(self, keys: dict[str, Any], written: Table, around: Launch) -> list[Launch]:
         others = {key for key in keys if key not in _READ and not key.startswith("x-")} - containers.NEEDLESS
-        others |= {"devices"} if any("nvidia" not in str(one) for one in _listed(keys.get("devices"))) else set()
-        others |= {"network_mode"} if keys.get("network_mode") not in (None, "host", "bridge") else set()
+        if any("nvidia" not in str(one) for one in _listed(keys.get("devices"))):
+            others.add("devices")
+        if keys.get("network_mode") not in (None, "host", "bridge"):
+            others.add("network_mode")
         for key in sorted(others):
             fix = containers.ROLE_FIX if key != "networks" else "other containers now reach it at the host's port"
             around = around.leaving(f"Compose's `{key}` has no key in a service", fix, written.origin_of(key))
@@ -177,7 +180,9 @@ def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def _text(value: Any) -> str | None:

@@ -1,4 +1,4 @@
-"""What `docker run`, compose files and running containers say alike."""
+"""Reads the settings that `docker run`, Compose files and running containers have in common."""
 
 from __future__ import annotations
 
@@ -27,18 +27,22 @@ ROLE_FIX = "add it in the project's roles/, if it is still needed"
 
 
 def with_entrypoint(image: str, command: Sequence[str]) -> list[str]:
-    """The whole command of a container whose image is not at hand."""
+    """Returns the whole command of a container.
+
+    The entrypoint is guessed from the name, as the image is not at hand.
+    """
     name = image.lower().rpartition("@")[0] or image.lower()
     entrypoint = next((words for part, words in _ENTRYPOINTS.items() if re.search(part, name)), ())
     if command and _PROGRAM.fullmatch(command[0]):
         return list(command)
     # llama.cpp's full image chooses its program by the first argument.
-    chooses = command and command[0] in ("--server", "-s", "serve")
-    return [*entrypoint, *command[bool(entrypoint and chooses) :]]
+    if entrypoint and command and command[0] in ("--server", "-s", "serve"):
+        command = command[1:]
+    return [*entrypoint, *command]
 
 
 def read_mount(written: str, around: Launch) -> Mount | None:
-    """None for an anonymous volume."""
+    """Reads a mount as `--volume` takes it. Returns None for an anonymous volume."""
     source, target, options = [*re.split(r"(?<!^[A-Za-z]):", written, maxsplit=2), "", ""][:3]
     return mount_of(source, target, "ro" in options.split(","), around) if target else None
 
@@ -60,7 +64,7 @@ def read_ports(written: str) -> list[Published]:
 
 
 def read_gpus(written: str) -> Devices:
-    """As `--gpus` takes it: `all`, `2` or `"device=0,1"`."""
+    """Reads GPUs as `--gpus` takes them: `all`, `2` or `"device=0,1"`."""
     written = written.replace('"', "").replace("'", "")
     if found := re.search(r"device=((?:[^,=]+(?:,|$))+)", written):
         return devices_in(found[1].split(","))
@@ -69,11 +73,15 @@ def read_gpus(written: str) -> Devices:
 
 
 def implied_gpus(devices: Iterable[str], runtime: str | None) -> Devices | None:
-    """Of a container that asks for none outright."""
+    """Returns the GPUs that a container gets through its devices or its runtime, without `--gpus`."""
     by_cdi = [device for device in devices if device.startswith("nvidia.com/gpu=")]
-    return devices_in(by_cdi) if by_cdi else "all" if runtime == "nvidia" else None
+    if by_cdi:
+        return devices_in(by_cdi)
+    return "all" if runtime == "nvidia" else None
 
 
 def devices_in(names: Iterable[str]) -> Devices:
     listed = tuple(filter(None, (name.strip().removeprefix("nvidia.com/gpu=") for name in names)))
-    return "all" if "all" in listed else () if listed in (("none",), ("void",), ("-1",)) else listed
+    if "all" in listed:
+        return "all"
+    return () if listed in (("none",), ("void",), ("-1",)) else listed

@@ -1,4 +1,4 @@
-"""The options of `docker run`."""
+"""Reads the options of `docker run`."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _READ = {"env", "env_file", "volume", "mount", "publish", "workdir", "user", "gp
 def read_docker_run(
     words: Sequence[str], around: Launch, sources: Sources
 ) -> tuple[list[str] | None, Sequence[str], Launch] | None:
-    """The entrypoint if one is given, the command, and the inside of the container."""
+    """Returns the entrypoint if one is given, the command, and a launch that describes the inside of the container."""
     options, rest = _split(words)
     if not rest:
         return None
@@ -62,7 +62,9 @@ def read_docker_run(
     entrypoint = last("entrypoint")
     title, variables = last("name") or around.name, {**outer.variables, **outer.env}
     inside = replace(around, env=env, variables=variables, workdir=last("workdir"), user=last("user"))
-    entry = None if entrypoint is None else [entrypoint] if entrypoint else []
+    entry = None
+    if entrypoint is not None:
+        entry = [entrypoint] if entrypoint else []
     return entry, rest[1:], replace(inside, container=container, name=title)
 
 
@@ -86,7 +88,8 @@ def _split(words: Sequence[str]) -> tuple[list[tuple[str, str]], list[str]]:
                 waiting.insert(0, f"-{value}")
         if name and name not in _SWITCHES and not has_value and waiting:
             value = waiting.pop(0)
-        options += [(name, value)] if name else []
+        if name:
+            options.append((name, value))
     return options, waiting
 
 

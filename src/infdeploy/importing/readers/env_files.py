@@ -1,4 +1,4 @@
-"""Compose's `${VAR:-default}`, and files of variables, which Compose, Docker and systemd each read their own way."""
+"""Fills in Compose's `${VAR:-default}`, and reads files of variables as Compose, Docker and systemd each do."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def read_compose_env(text: str, known: Mapping[str, str]) -> dict[str, str]:
 
 
 def read_docker_env(text: str) -> dict[str, str]:
-    """Quotes are part of the value here."""
+    """Reads a file for `docker run --env-file`, in which quotes are part of the value."""
     entries = (line.lstrip().partition("=") for line in text.split("\n"))
     return {name: value for name, has_value, value in entries if has_value and not name.startswith("#")}
 

@@ -25,12 +25,13 @@ _TYPESET = re.compile(r"(?<=[\s=])[\u2018\u201c]|(?<=\s)[\u2013\u2014]-?(?=[a-z]
 
 
 def read_launches(text: str, file: Path | None, given: Mapping[str, str], findings: Findings) -> list[Launch]:
-    """Raises `BadInput` if there is none."""
+    """Returns the launches in a Compose file, a unit or a script. Raises `BadInput` if there is none."""
     if broken := SURROGATE.search(text):
         origin = Origin(file, line_at(text, broken.start()))
         raise bad_input("encoding", "the text is not valid UTF-8", "write it as UTF-8", origin)
     text, sources = _unfenced(text), Sources(file, given)
-    for sources.explores, sources.takes_any_program in ((False, False), (True, False), (True, True)):
+    for explores, takes_any_program in ((False, False), (True, False), (True, True)):
+        sources.explores, sources.takes_any_program = explores, takes_any_program
         attempt = Findings()
         try:
             found = _read(text, Follower(sources), attempt)
@@ -44,9 +45,11 @@ def read_launches(text: str, file: Path | None, given: Mapping[str, str], findin
 
 
 def _unfenced(text: str) -> str:
-    """What was copied from a page with its fences. The lines keep their numbers."""
+    """Returns only the fenced blocks of text that was copied from a Markdown page. The lines keep their numbers."""
+    if text.startswith("#!"):
+        return text
     kept = ""
-    for block in _FENCED.finditer(text) if not text.startswith("#!") else ():
+    for block in _FENCED.finditer(text):
         kept += "\n" * (line_at(text, block.start(1)) - 1 - kept.count("\n")) + block[1]
     return kept or text
 

@@ -1,4 +1,4 @@
-"""From a command to the server that it starts in the end: through sudo, `bash -c`, `docker run` and their like."""
+"""Follows a command through sudo, `bash -c`, `docker run` and their like, to the server that it starts."""
 
 from __future__ import annotations
 
@@ -41,6 +41,8 @@ _CLIENT = re.compile("bench|client|test|eval|curl|echo")
 
 
 class Follower:
+    """Finds the launches in a script, a container or a command. Each of them may lead to the others."""
+
     def __init__(self, sources: Sources) -> None:
         self.sources = sources
 
@@ -108,7 +110,7 @@ class Follower:
         return self.script(self.sources.read(file), Origin(file, 1), around, arguments) if file else []
 
     def _unknown(self, argv: Sequence[str], around: Launch) -> list[Launch]:
-        """Somebody's own server, if it takes a model and a port and nothing better was found."""
+        """Takes an unknown program for a custom server, if it has a model and a port and no known engine was found."""
         first = next((at for at, word in enumerate(argv) if word.startswith("--")), 0)
         is_likely = first and option(argv, *MODEL_FLAGS) and option(argv, "--port")
         if not self.sources.takes_any_program or not is_likely or _CLIENT.search(" ".join(argv[:first])):

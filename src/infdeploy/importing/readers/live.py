@@ -1,4 +1,4 @@
-"""What a host says of a running server, as a launch."""
+"""Turns what a host says of a running server into a launch."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A systemd unit, with its drop-ins."""
+"""Reads the launches in a systemd unit and its drop-ins."""
 
 from __future__ import annotations
 

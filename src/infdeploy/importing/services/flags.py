@@ -1,4 +1,4 @@
-"""An engine's arguments as settings, by their full names: the reverse of `engines/wording.py`."""
+"""Reads an engine's arguments as settings with their full names. It is the reverse of `engines/wording.py`."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Arguments:
     repeated: list[str] = field(default_factory=list)
 
     def take(self, *names: str | None) -> Any:
-        """Removes all of these, and gives the first that was there."""
+        """Removes all of these flags, and returns the value of the first that was there."""
         values = [self.flags.pop(name) for name in names if name and name in self.flags]
         return values[0] if values else None
 
@@ -41,7 +41,8 @@ def read_arguments(words: Sequence[str], dialect: Dialect) -> Arguments:
     while waiting:
         word = waiting.pop(0)
         if not is_flag(word):
-            arguments.operands += [word] if word != "--" else []
+            if word != "--":
+                arguments.operands.append(word)
             continue
         written, has_value, attached = word.partition("=")
         if level := re.fullmatch(r"-O(\d?)", written):
@@ -55,7 +56,7 @@ def read_arguments(words: Sequence[str], dialect: Dialect) -> Arguments:
 
 
 def typed(value: Any) -> Any:
-    """Numbers and JSON as what they are, where that changes nothing for the engine."""
+    """Turns text into a number or a JSON object, where that changes nothing for the engine."""
     if isinstance(value, list):
         return [item if str(item).startswith("{") else typed(item) for item in value]
     if not isinstance(value, str) or UNKNOWN.search(value):
@@ -74,7 +75,7 @@ def typed(value: Any) -> Any:
 
 
 def _identify(written: str, dialect: Dialect) -> tuple[str, Flag | None, bool]:
-    """The full name, what the tables say of it, and False for a spelling that switches it off."""
+    """Returns a flag's full name, what the tables say of it, and False for a spelling that switches it off."""
     engine, (head, dot, keys) = dialect.engine, written.partition(".")
     key = engine.aliases.get(flag_key(head), flag_key(head))
     tables = [*filter(None, [dialect.table]), *map(read_flag_table, engine.flag_tables.values())]

@@ -1,4 +1,4 @@
-"""Servers as services: those that are alike become one."""
+"""Groups servers into services. Servers that are alike become the replicas of one."""
 
 from __future__ import annotations
 
@@ -25,11 +25,13 @@ _Run = list[Server]
 
 
 class Jinja(str):
-    """Text that is meant to be evaluated."""
+    """Marks text that is meant to be evaluated."""
 
 
 @dataclass(frozen=True)
 class Imported:
+    """Holds one service as it will be written: its keys, its template, and the servers that it stands for."""
+
     keys: dict[str, Any]
     template: dict[str, Any] | str
     servers: Sequence[Server]
@@ -38,7 +40,7 @@ class Imported:
 
 
 def as_services(servers: Sequence[Server], hosts: str, name: str | None, findings: Findings) -> list[Imported]:
-    """`hosts` is for servers that are on none yet."""
+    """Returns the services that the servers make up. Servers that are on no host yet get the pattern `hosts`."""
     groups = [group for alike in _alike(servers) for group in _across_hosts(_runs(alike))]
     names = _distinct([name or _name(group) for group in groups])
     users = Counter((one.launch.host, index) for one in servers if isinstance(one.gpus, tuple) for index in one.gpus)
@@ -71,7 +73,10 @@ def _runs(alike: Sequence[Server]) -> Iterator[_Run]:
 
 
 def _across_hosts(runs: Iterable[_Run]) -> list[list[_Run]]:
-    """`replicas` is spread evenly, with any extra ones on the first hosts, so only such counts can be one service."""
+    """Groups runs on different hosts that one service can describe.
+
+    `replicas` is spread evenly, with any extra ones on the first hosts, so the runs' lengths must follow that.
+    """
     groups: list[list[_Run]] = []
     for run in runs:
         for group in groups:
@@ -100,11 +105,20 @@ def _distinct(names: Sequence[str]) -> list[str]:
 
 
 def _service(
-    name: str, group: Sequence[_Run], hosts: str, users: Counter[Any], variables: dict[str, str], findings: Findings
+    name: str,
+    group: Sequence[_Run],
+    hosts: str,
+    users: Counter[tuple[str | None, int]],
+    variables: dict[str, str],
+    findings: Findings,
 ) -> Imported:
     first, servers = group[0][0], [one for run in group for one in run]
     own = [run[0].launch.host for run in group]
-    keys = {**first.keys, "name": name, "hosts": hosts if own == [None] else own[0] if len(own) == 1 else own}
+    keys = {**first.keys, "name": name, "hosts": own}
+    if own == [None]:
+        keys["hosts"] = hosts
+    elif len(own) == 1:
+        keys["hosts"] = own[0]
     keys["template"] = f"{name}.{'toml' if isinstance(first.template, str) else 'json'}"
     if first.files:
         keys["template"] = f"{name}/{next(iter(first.files))}"
@@ -138,6 +152,7 @@ def _service(
 
 
 def _by_host(group: Sequence[_Run], key: str, default: Any) -> Any:
+    """Returns the value that all the hosts share, or else Jinja that looks up each host's own."""
     values = {run[0].launch.host: getattr(run[0], key) or default for run in group}
     return (
         getattr(group[0][0], key)
@@ -147,7 +162,7 @@ def _by_host(group: Sequence[_Run], key: str, default: Any) -> Any:
 
 
 def _share(keys: dict[str, Any], server: Server, sharers: int, findings: Findings) -> dict[str, Any] | str:
-    """For servers on one GPU, the memory fraction becomes `gpu_share`. Returns the template without it."""
+    """Moves the memory fraction of servers that share a GPU into `gpu_share`. Returns the template without it."""
     template, flag = server.template, server.memory_fraction_flag or ""
     share = keys.get("args", {}).get(flag)
     keys["args"] = {name: value for name, value in keys.get("args", {}).items() if name != flag} or None

@@ -1,4 +1,4 @@
-"""One launch as a template and the keys of a service."""
+"""Turns the settings of one launch into a template and the keys of a service."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Server:
 
 
 def as_server(settings: Settings) -> Server | None:
-    """None if it is no service of its own. `settings.launch` then says why."""
+    """Returns the server that the settings describe, or None if it is no service. `settings.launch` then says why."""
     engine, container = settings.engine, settings.launch.container
     if not settings.model:
         settings.leave(f"a {engine.title} server that names no model is left out", "write its service by hand")
@@ -134,7 +134,8 @@ def _template(settings: Settings) -> tuple[dict[str, Any] | str, dict[str, Any]]
         # In a template, `dp` would switch DP attention on.
         fitted = _fitted(value, rule) if rule and (key != "dp" or flags.get("enable-dp-attention")) else None
         if fitted is not None:
-            (block if key in own else template)[key] = fitted
+            section = block if key in own else template
+            section[key] = fitted
         elif re.fullmatch(r"-?[A-Za-z0-9][\w.-]*", name):
             args[name] = typed(value)
         else:
@@ -143,10 +144,13 @@ def _template(settings: Settings) -> tuple[dict[str, Any] | str, dict[str, Any]]
 
 
 def _fitted(value: Any, rule: dict[str, Any]) -> Any:
-    """The value as a template's field takes it, or None if it would not."""
+    """Returns the value in the type that a template's field takes, or None if the field would refuse it."""
     kinds = _KINDS.get(rule.get("type", ""), (str,))
     is_decimal = float in kinds and isinstance(value, str) and re.fullmatch(r"[0-9]?\.[0-9]{1,9}", value)
-    value = float(value) if is_decimal else value if kinds == (str,) else typed(value)
+    if is_decimal:
+        value = float(value)
+    elif kinds != (str,):
+        value = typed(value)
     if type(value) not in kinds or value == "" or value not in rule.get("enum", [value]) or UNKNOWN.search(str(value)):
         return None
     if type(value) in (int, float):
@@ -175,7 +179,7 @@ def _quoted(word: str) -> str:
 
 
 def name_for(server: Server) -> str:
-    """The unit's or container's own name, else the model's."""
+    """Names a server after its unit or container, or else after its model."""
     own = re.sub(r"^infdeploy-(.*)-\d+$", r"\1", server.launch.name or "")
     model = re.sub(r"\.(gguf|ninfer)$|/snapshots/.*", "", server.model.rstrip("/"))
     for text in (own, posixpath.basename(model), server.engine):

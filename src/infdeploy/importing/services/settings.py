@@ -1,4 +1,4 @@
-"""A launch's engine, model, address, secrets and flags, wherever its engine lets them be given."""
+"""Reads a launch's model, address, secrets and flags, from wherever its engine lets them be given."""
 
 from __future__ import annotations
 
@@ -67,6 +67,7 @@ class Settings:
     words: list[str] = field(default_factory=list)
 
     def leave(self, what: str, fix: str, code: str = "not-carried") -> None:
+        """Warns of something that is not carried over."""
         self.launch = self.launch.leaving(what, fix, code=code)
 
     def secret(self, value: str, name: str | None = None) -> Secret:
@@ -137,7 +138,9 @@ def _read_config(settings: Settings, arguments: Arguments, dialect: dialects.Dia
 def _as_words(key: str, value: Any) -> list[str]:
     if value is None or value is False:
         return []
-    values = [] if value is True else value if isinstance(value, list) else [value]
+    if value is True:
+        return [f"--{key}"]
+    values = value if isinstance(value, list) else [value]
     return [f"--{key}", *(text_of(one, None) for one in values)]
 
 
@@ -164,7 +167,8 @@ def _take_address(settings: Settings, arguments: Arguments) -> None:
     host, port = arguments.take(engine.host_flag, "host", "server-name"), arguments.take("port", "server-port")
     port = port or (arguments.take("-p") if engine.name == "tgi" else None)
     is_open = engine.name in _LISTENS_EVERYWHERE or launch.container
-    settings.host = host if isinstance(host, str) else "0.0.0.0" if is_open else "127.0.0.1"
+    default_host = "0.0.0.0" if is_open else "127.0.0.1"
+    settings.host = host if isinstance(host, str) else default_host
     # TGI's image sets PORT.
     default = 80 if engine.name == "tgi" and launch.container else launch.command.default_port
     settings.port = port if isinstance(port, str) else str(default)
@@ -191,7 +195,7 @@ def _take_model(settings: Settings, arguments: Arguments) -> None:
 
 
 def _placed(settings: Settings, name: str, value: Any, is_path: bool = False) -> Any:
-    """A replica has a working folder of its own, so a relative path is made whole."""
+    """Makes a flag's value absolute if it is a relative path, because a replica has a working folder of its own."""
     launch = settings.launch
     if not isinstance(value, str) or not value or name in _NOT_PATHS or is_rooted(value := with_home(value)):
         return value
@@ -239,10 +243,11 @@ def _take_secrets(settings: Settings, arguments: Arguments) -> None:
 
 
 def _custom_words(settings: Settings, words: list[str], dialect: dialects.Dialect) -> list[str]:
-    """Nothing tells how this engine reads its flags, so each stays as it was spelt."""
+    """Returns a custom engine's arguments. Nothing tells how it reads its flags, so each stays as it was spelt."""
     groups: list[list[str]] = []
     for word in words:
-        groups += [[]] if is_flag(word) or not groups else []
+        if is_flag(word) or not groups:
+            groups.append([])
         groups[-1].append(word)
     kept = []
     for group in groups:
@@ -257,5 +262,7 @@ def _custom_words(settings: Settings, words: list[str], dialect: dialects.Dialec
             kept += [_placed(settings, name, word) for word in group]
     settings.flags = {}
     if computed("PORT") not in kept:
-        kept += ["--host", computed("HOST")] * (computed("HOST") not in kept) + ["--port", computed("PORT")]
+        if computed("HOST") not in kept:
+            kept += ["--host", computed("HOST")]
+        kept += ["--port", computed("PORT")]
     return kept

@@ -1,4 +1,4 @@
-"""The keys of a service that say where and how its engine runs: program or image, address, GPUs and environment."""
+"""Works out the keys that say where and how a service runs: program or image, address, GPUs and environment."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def image(settings: Settings) -> str:
 
 
 def address(settings: Settings) -> tuple[str | None, str | int]:
-    """As clients reach it. No address stands for loopback."""
+    """Returns the address and port that clients reach. None stands for loopback."""
     host, port, container = settings.host, settings.port, settings.launch.container
     if container and not container.on_host_network:
         published = next((one for one in container.ports if one.inside == port and one.outside), None)
@@ -68,7 +68,7 @@ def address(settings: Settings) -> tuple[str | None, str | int]:
 
 
 def gpus(settings: Settings) -> tuple[int, ...] | int | None:
-    """Indices or a count; None leaves it to the engine's parallelism."""
+    """Returns the GPUs' indices or their count. None leaves the count to the engine's parallelism."""
     launch, used = settings.launch, _parallelism(settings)
     devices = visible(launch) if launch.gpus is None else tuple(map(str, launch.gpus))
     if isinstance(devices, tuple):
@@ -98,6 +98,7 @@ def _parallelism(settings: Settings) -> int | None:
 
 
 def visible(launch: Launch) -> Devices | None:
+    """Returns the host's GPUs that the engine can see, through its container and its variables."""
     env, container = launch.env, launch.container
     given = {name: devices_in(env[name].split(",")) for name in env if name.endswith("_VISIBLE_DEVICES")}
     outer, inner = container.gpus if container else None, given.get("CUDA_VISIBLE_DEVICES")
@@ -129,7 +130,7 @@ def environment(settings: Settings) -> dict[str, str]:
 
 
 def _our_home(settings: Settings) -> str | None:
-    """Of a replica, if infdeploy itself wrote what is being read."""
+    """Returns the replica's home folder, if infdeploy itself wrote what is being read."""
     is_ours = (settings.launch.name or "").startswith("infdeploy-") or "/homes/" in (settings.launch.workdir or "")
     return settings.env.get("FLASHINFER_WORKSPACE_BASE") if is_ours else None
 
@@ -142,7 +143,7 @@ def _is_set_by_us(settings: Settings, name: str) -> bool:
 
 
 def _path(settings: Settings) -> dict[str, str]:
-    """Only where the usual one would not do."""
+    """Returns a PATH for the service's `env`, if the usual one would not do."""
     container, folder = settings.launch.container, posixpath.dirname(program(settings))
     written = [one for one in settings.env.get("PATH", "").split(":") if one and not UNKNOWN.fullmatch(one)]
     usual = container.path.split(":") if container and container.path else _SYSTEM_PATH
@@ -151,7 +152,8 @@ def _path(settings: Settings) -> dict[str, str]:
         names = [
             (split_image(one or "") or [""])[0].rpartition("/")[2] for one in (container.image, settings.engine.image)
         ]
-        written += [folder] if folder and names[0] != names[1] and settings.engine.name != CUSTOM else []
+        if folder and names[0] != names[1] and settings.engine.name != CUSTOM:
+            written.append(folder)
     extra = [one for one in written if one not in usual and (container or one != folder)]
     own = [] if container else [folder]
     return {"PATH": ":".join(dict.fromkeys(filter(None, [*own, *extra, *usual])))} if extra else {}
@@ -169,7 +171,8 @@ def volumes(settings: Settings) -> list[str]:
             settings.leave("infdeploy keeps weights in a cache of its own", fix, "other-cache")
             if mount.source.startswith(HOME_MARK):
                 continue
-        kept.append(f"{mount.source}:{mount.target}" + ":ro" * mount.is_read_only)
+        suffix = ":ro" if mount.is_read_only else ""
+        kept.append(f"{mount.source}:{mount.target}{suffix}")
     return kept
 
 
@@ -182,7 +185,7 @@ def _is_mounted_by_us(settings: Settings, mount: Mount) -> bool:
 
 
 def task(settings: Settings) -> str | None:
-    """What a model that does not chat is asked, to prove it."""
+    """Returns the task that proves a model which does not chat, or None for one that does."""
     if "text-embeddings-router" in program(settings):
         return "rerank" if "rerank" in settings.model.lower() else "embedding"
     given = {name: str(value) for name, value in settings.flags.items() if as_switch(value) is not False}

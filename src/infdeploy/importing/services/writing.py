@@ -1,4 +1,4 @@
-"""Imported services as the text of a playbook and its templates."""
+"""Writes imported services as the text of a playbook and its templates."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def as_yaml(value: Any) -> str:
 
 
 class Writer:
-    """`unknown` has, for each service, the variables that it still needs."""
+    """Makes the `playbook` and the `templates`. `unknown` lists the variables that each service still needs."""
 
     def __init__(self, services: Sequence[Imported], local_folder: Path | None, findings: Findings) -> None:
         self._local_folder, self._findings = local_folder, findings
@@ -86,5 +86,5 @@ def _for_template(text: str) -> str:
 
 
 def _writable(text: str) -> str:
-    """A process's arguments may hold bytes that are no UTF-8."""
+    """Replaces the bytes that are no UTF-8, which a process's arguments may hold."""
     return text.encode("utf-8", "replace").decode()

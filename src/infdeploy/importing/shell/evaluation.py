@@ -34,13 +34,15 @@ _MOST_TURNS = 256
 
 
 class _Leave(Exception):
-    """`return`; or with `for_good`, the end of the script."""
+    """Unwinds a `return` or, with `for_good`, the end of the script."""
 
     def __init__(self, for_good: bool, verdict: _Verdict = _SUCCESS) -> None:
         self.for_good, self.verdict = for_good, verdict
 
 
 class Shell:
+    """Evaluates one script, and hands each command that is not built in to `follow`."""
+
     def __init__(self, sources: Sources, follow: Follow, around: Launch, arguments: Sequence[str]) -> None:
         self._sources, self._follow, self._around = sources, follow, around
         self._scope = Scope(self._output_of)
@@ -130,8 +132,10 @@ class Shell:
         return self._choose(node, bodies, chosen, is_certain)
 
     def _choose(self, node: Node, bodies: Sequence[Node], chosen: int, is_certain: bool) -> _Verdict:
+        """Runs the chosen branch. If the choice was a guess, it marks what the branches assign as doubtful."""
         found, outer = len(self._found), self._guesses
-        self._guesses |= set() if is_certain else {node.line}
+        if not is_certain:
+            self._guesses |= {node.line}
         try:
             verdict = self._run(bodies[chosen])
             # Such as `start)` in a script that was given no argument.
@@ -160,7 +164,7 @@ class Shell:
             yield from ((words[0], item) for item in (items if words[1:] else self._scope.arguments[1:])[:_MOST_TURNS])
 
     def _apart(self, node: Node) -> _Verdict:
-        """In subshells, whose variables and folder end with them."""
+        """Runs each part as a subshell, whose variables and working folder end with it."""
         verdict, scope = _SUCCESS, self._scope
         for part in node.parts:
             saved = dict(scope.values), scope.arguments, set(self._exported), self._around.workdir
@@ -214,7 +218,8 @@ class Shell:
                 self._source(listed[1], exports_all=True)
             elif ASSIGNMENT.match(word):
                 name = self._scope.assign(word)
-                self._exported |= {name} if exports else set()
+                if exports:
+                    self._exported.add(name)
             elif exports:
                 for field in self._scope.fields(word):
                     name, has_value, value = field.partition("=")

@@ -1,4 +1,7 @@
-"""What a script can work out without its host: arithmetic, tests, and a few programs' output. None is "cannot tell"."""
+"""Works out what a script can know without its host: arithmetic, tests, and the output of a few programs.
+
+A function returns None where it cannot tell.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,6 @@ import operator
 import posixpath
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from infdeploy.importing.unknowns import UNKNOWN, is_computed, without_unset
 
@@ -30,25 +32,27 @@ _LONGEST_SUM, _MOST_NUMBERS = 200, 4096
 
 
 def calculate(expression: str) -> int | None:
-    def value(node: Any) -> int:
+    def value(node: ast.expr) -> int:
         if isinstance(node, ast.Constant) and isinstance(node.value, int):
             return node.value
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
             return -value(node.operand)
         if isinstance(node, ast.Compare):
             return int(_OPERATORS[type(node.ops[0])](value(node.left), value(node.comparators[0])))
-        return _OPERATORS[type(node.op)](value(node.left), value(node.right))
+        if isinstance(node, ast.BinOp):
+            return _OPERATORS[type(node.op)](value(node.left), value(node.right))
+        raise SyntaxError("not arithmetic")
 
     if len(expression) > _LONGEST_SUM or not re.fullmatch(r"[-+*/%()<>=!\d\s]+", expression, re.ASCII):
         return None
     try:
         return value(ast.parse(expression.strip(), mode="eval").body)
-    except (SyntaxError, KeyError, AttributeError, ZeroDivisionError):
+    except (SyntaxError, KeyError, ZeroDivisionError):
         return None
 
 
 def decide(words: Sequence[str], has_patterns: bool) -> tuple[bool, bool]:
-    """A `test`, and whether that is certain. Whatever it looks for on the host is taken to be there."""
+    """Returns whether a `test` holds, and whether that is certain. Any file that it looks for is taken to exist."""
     for joints, combine in ((("||", "-o"), any), (("&&", "-a"), all)):
         depth = 0
         for at, word in enumerate(words):
@@ -88,7 +92,7 @@ def _compare(words: Sequence[str], has_patterns: bool) -> bool | None:
 
 
 def printed_by(argv: Sequence[str], workdir: str | None) -> str | None:
-    """Of the programs that scripts use to build their arguments."""
+    """Returns a command's output, for the few programs that scripts use to build their arguments."""
     operands = [word for word in argv[1:] if not word.startswith("-")]
     match argv[0], operands:
         case "echo", _:

@@ -1,4 +1,4 @@
-"""A shell script as a tree. Words stay as they were written, quotes and all."""
+"""Parses a shell script into a tree. Words stay as they were written, with their quotes."""
 
 from __future__ import annotations
 
@@ -26,10 +26,11 @@ class ShellSyntaxError(Exception):
 
 @dataclass(frozen=True)
 class Node:
-    """
-    By `kind`: a `command` has words. `all`, `&&`, `||`, `!`, `|` and `subshell` have parts. `if` has a condition and a
-    body in turn, then any else; `while` a condition and a body; `for` its variable and items, and a body; `case` a
-    word, and `arm`s with patterns and a body; `function` a name and a body.
+    """Is one construct of a script. What it holds depends on its `kind`.
+
+    A `command` has words. `all`, `&&`, `||`, `!`, `|` and `subshell` have parts. `if` has a condition and a body in
+    turn, then any else. `while` has a condition and a body. `for` has its variable, its items and a body. `case` has a
+    word, and `arm`s with patterns and a body. `function` has a name and a body.
     """
 
     kind: str
@@ -59,7 +60,7 @@ def split_words(text: str) -> list[str]:
 
 
 def end_of(text: str, start: int) -> int:
-    """Just past the quote or bracket that closes the one at `start`; -1 if none does."""
+    """Returns the position just past the quote or bracket that closes the one at `start`, or -1 if none does."""
     opener, at = text[start], start + 1
     if opener == "'":
         return text.find("'", at) + 1 or -1
@@ -98,7 +99,12 @@ class _Parser:
         self._counted = start
         operator = _OPERATOR.match(self._text, start)
         is_arithmetic = self._text.startswith("((", start) and self._text[: end_of(self._text, start)].endswith("))")
-        self._at = self._close(start) if is_arithmetic else operator.end() if operator else self._end_of_word(start)
+        if is_arithmetic:
+            self._at = self._close(start)
+        elif operator:
+            self._at = operator.end()
+        else:
+            self._at = self._end_of_word(start)
         self.token = self._text[start : self._at]
         if re.fullmatch(r"\d*<<-?", taken):
             self._here_documents.append(re.sub(r"['\"\\]", "", self.token))
@@ -173,7 +179,7 @@ class _Parser:
         return body
 
     def _words(self, most: int | None = None) -> tuple[str, ...]:
-        """Without the redirections among them."""
+        """Takes the next words, and drops the redirections among them."""
         words: list[str] = []
         while self.token and len(words) != most:
             if not _OPERATOR.fullmatch(self.token):

@@ -25,7 +25,7 @@ _BREAK = ("\0", True)
 
 
 class Scope:
-    """A shell's variables. Each is an array, of which plain `$name` is entry "0"."""
+    """Holds a shell's variables, and expands words with them. Each is an array, whose entry "0" is plain `$name`."""
 
     def __init__(self, output_of: Callable[[str], str]) -> None:
         self.output_of = output_of
@@ -71,7 +71,8 @@ class Scope:
         fields: list[str | None] = [None]
         for text, is_whole in self._pieces(word, False):
             for at, part in enumerate(text.split("\0") if is_whole else re.split("[ \t\n\0]", text)):
-                fields += [None] * bool(at)
+                if at:
+                    fields.append(None)
                 if part or (is_whole and text != "\0"):
                     fields[-1] = (fields[-1] or "") + part
         return [field for field in fields if field is not None]
@@ -85,7 +86,7 @@ class Scope:
         return None if UNKNOWN.search(text) else calculate(re.sub(r"\b[A-Za-z_]\w*", value_of, text))
 
     def _pieces(self, word: str, in_quotes: bool) -> Iterator[tuple[str, bool]]:
-        """Each with whether it is safe from splitting."""
+        """Yields the expanded pieces of a word, each with whether it is safe from splitting."""
         at = 0
         if not in_quotes and re.match("~(/|$)", word):
             at = 1
@@ -167,8 +168,10 @@ class Scope:
             return list(self.arguments[1:])
         if name.isdigit():
             return list(self.arguments[int(name[:6]) :][:1])
+        if name == "#":
+            return [str(len(self.arguments) - 1)]
         if name in "#?$!-":
-            return [str(len(self.arguments) - 1) if name == "#" else "0" if name == "?" else computed("OUTPUT_OF_sh")]
+            return ["0" if name == "?" else computed("OUTPUT_OF_sh")]
         entries = self.values.get(name, {})
         if index in ("@", "*"):
             return list(entries.values())
@@ -194,6 +197,7 @@ class Scope:
                 for at in range(len(value) + 1)
                 if fnmatch.fnmatchcase(value[:at] if is_start else value[at:], pattern)
             ]
-            cut = (max if operator in ("##", "%") else min)(cuts, default=0 if is_start else len(value))
+            uncut = 0 if is_start else len(value)
+            cut = max(cuts, default=uncut) if operator in ("##", "%") else min(cuts, default=uncut)
             return value[cut:] if is_start else value[:cut]
         return computed(f"PART_OF_{name}")

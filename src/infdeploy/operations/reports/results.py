@@ -1,4 +1,4 @@
-"""What operations tell their callers, while they run and when they end."""
+"""Defines the events that operations send while they run, and the reports that they return."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ Result = Literal["done", "failed", "rolled_back", "skipped"]
 
 @dataclass(frozen=True)
 class Event:
-    """Progress on a host. `subject` is a replica, a service that is being staged, or empty for the host itself."""
+    """Tells of progress on a host. `subject` is a replica, a service that is being staged, or empty for the host."""
 
     host: str
     subject: str
@@ -84,7 +84,7 @@ class Gateway:
 
 @dataclass(frozen=True)
 class Change:
-    """What one run did to one replica, or to a gateway, which has no slot."""
+    """Says what one run did to one replica, or to a gateway, which has no slot."""
 
     service: str
     host: str
@@ -118,7 +118,7 @@ class Garbage:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What every operation's report has."""
+    """Holds what every operation's report has."""
 
     findings: tuple[Finding, ...] = ()
     # The file that the services came from.

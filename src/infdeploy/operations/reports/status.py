@@ -1,4 +1,4 @@
-"""The reports of `health` and `drift`."""
+"""Defines the reports of `health` and `drift`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class _Status(Outcome):
 
 @dataclass(frozen=True)
 class HealthReport(_Status):
-    """Every trouble is an error among the findings too, once for all the hosts that have it."""
+    """Reports the health of each replica and gateway. Each trouble is also a finding, once for all its hosts."""
 
     replicas: tuple[ReplicaHealth, ...] = ()
     gateways: tuple[GatewayHealth, ...] = ()

@@ -1,4 +1,4 @@
-"""Before anything stops: the hosts of each replica that is to change reach each other."""
+"""Checks, before anything stops, that the hosts of each multi-node replica that is to change reach each other."""
 
 from __future__ import annotations
 

@@ -42,7 +42,7 @@ def choose_pins(session: Session, upstream: Upstream, refresh: bool) -> Lock:
 
 
 def merged(lock: Lock | None, newer: Lock) -> Lock:
-    """Other inventories of the project may use what this one does not."""
+    """Lays newer pins over a lock. The others stay, as another inventory of the project may use them."""
     return Lock({**lock.images, **newer.images}, {**lock.models, **newer.models}) if lock else newer
 
 
@@ -107,7 +107,10 @@ class _Chooser:
         return max(own, key=lambda one: one.since).pins if own else Pins()
 
     def _kept(self, kind: _Kind, reference: str, own: Pins) -> tuple[bool, str | None]:
-        """A pin that is this host's alone, or none at all, stays too: resolving it later would restart the replica."""
+        """Returns whether a reference keeps the pin that it has, and that pin.
+
+        A pin that is this host's alone stays too, as does the lack of one: resolving it would restart the replica.
+        """
         mine, lock = _of_kind(own, kind), self._session.project.lock
         is_locked = lock is not None and reference in _of_kind(lock, kind)
         if not self._refresh and not is_locked and reference in mine and not _shareable({reference: mine[reference]}):

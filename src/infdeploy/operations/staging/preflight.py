@@ -1,4 +1,4 @@
-"""The checks that need a registry, a hub or a second look at a host. They change nothing."""
+"""Runs the checks that need a registry, a hub or a further call to a host. They change nothing."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _ROOM_FOR_A_LAYER = 2
 
 @dataclass
 class Supplies:
-    """What one service has to have on one host."""
+    """Lists what one service needs to have on one host."""
 
     step: Step
     service: Service

@@ -80,13 +80,13 @@ def _flags_to_check(step: Step) -> FlagQuestion | None:
 
 
 def supervisor_for(runtime: str, facts: HostFacts) -> Supervisor | None:
-    """None if the host needs none, or has ours."""
+    """Returns the supervisord to send to a host, or None if it needs none or has ours."""
     return _supervisor() if runtime == "supervisor" and _supervisor()["version"] != facts.supervisor_version else None
 
 
 @functools.cache
 def _supervisor() -> Supervisor:
-    """supervisord is plain Python, so our own copy travels to hosts and they need no package index for it."""
+    """Packs this machine's supervisord. It is plain Python, so hosts need no package index for it."""
     spec = importlib.util.find_spec("supervisor")
     assert spec and spec.origin
     package = Path(spec.origin).parent

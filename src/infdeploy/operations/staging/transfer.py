@@ -1,4 +1,4 @@
-"""Images and weights onto one host. It fetches them itself; what it cannot reach goes over its channel."""
+"""Puts images and weights on one host. The host fetches them itself, and is sent what it cannot reach."""
 
 from __future__ import annotations
 
@@ -137,7 +137,7 @@ def _cache_folder() -> Path:
 
 
 def _own_hub_folder() -> Path:
-    """Where huggingface_hub keeps this machine's models, so that none is downloaded twice."""
+    """Returns the folder where huggingface_hub keeps this machine's models, so that none is downloaded twice."""
     folder = Path(
         os.environ.get("HF_HUB_CACHE") or Path(os.environ.get("HF_HOME") or _cache_folder() / "huggingface", "hub")
     )

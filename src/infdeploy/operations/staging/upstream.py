@@ -1,4 +1,4 @@
-"""Questions to registries and hubs. A host asks for itself; where it has no route, the operator's machine does."""
+"""Asks registries and hubs. A host asks for itself; where it has no route, the operator's machine does."""
 
 from __future__ import annotations
 
@@ -77,7 +77,10 @@ class Upstream:
         return {"username": text(login.username), "password": text(login.password)} if login else None
 
     def hub_env(self, service: Service, host: str | None = None) -> dict[str, str]:
-        """For a host; without one, for this machine, which has its own proxies and is not the one kept offline."""
+        """Returns the variables for reaching the hub from a host or, without one, from this machine.
+
+        This machine has its own proxies, and is not the one that is kept offline.
+        """
         given = service.server_env | {name: self._secrets.get(source, "") for name, source in service.secrets.items()}
         wanted = (*_HUB_VARIABLES, "HF_HUB_OFFLINE", *PROXY_VARIABLES) if host else _HUB_VARIABLES
         env = {name: value for name, value in given.items() if name.upper() in wanted and value}
@@ -89,7 +92,7 @@ class Upstream:
         return hub_for(self.hub_env(service))
 
     def own_registry(self, host: str, service: Service) -> Registry:
-        """With the host's word on whether this registry has to have a good certificate."""
+        """Returns this machine's client for the registry. The host says whether a good certificate is required."""
         from infdeploy.hostside.clients import Registry
 
         repository = _parts(service)[0]

@@ -1,4 +1,4 @@
-"""The servers that run on an inventory's hosts without infdeploy."""
+"""Finds the servers that run on an inventory's hosts without infdeploy."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def running_on(fleet: Fleet, findings: Findings, on_event: OnEvent) -> list[Launch] | None:
-    """None if a host could not be reached, and the fleet's options do not allow that."""
+    """Returns a launch for each unmanaged server, or None if a host is unreachable and may not be skipped."""
     with Session(fleet, _hosts_alone(fleet, findings), findings, on_event, "import") as session:
         if not session.observe(session.project.hosts):
             return None
@@ -67,7 +67,7 @@ def _for_host(session: Session, launch: Launch) -> Launch:
 
 
 def _hosts_alone(fleet: Fleet, findings: Findings) -> Project:
-    """A project with no services, since there may be no playbook yet."""
+    """Loads a project that has hosts and no services, since there may be no playbook yet."""
     extra, inventory = read_extra_vars(fleet.extra_vars, findings), load_inventory(find_inventories(fleet), findings)
     entries = inventory.select(fleet.limit, findings) if fleet.limit else list(inventory.hosts.values())
     read = (read_host(one, Variables(inventory, one.name, one.variables, extra), findings) for one in entries)

@@ -1,4 +1,4 @@
-"""What a host's facts say against a service, before anything on it is changed."""
+"""Checks that a host can run a service, from its facts and before anything on it is changed."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def check_declared_gpus(host: Host, facts: HostFacts, findings: Findings) -> Non
 
 
 def gpu_mismatch(host: Host, facts: HostFacts) -> tuple[str, str] | None:
-    """What the inventory declares and what the host has, if those differ."""
+    """Returns the GPUs that the inventory declares and those that the host has, in words, if they differ."""
     declared, found = host.gpus, facts.gpus
     if declared is None or found is None:
         return None
@@ -76,7 +76,7 @@ def check_host_can_run(host: Host, facts: HostFacts, service: Service, findings:
 
 
 def _warn_of_selinux(host: Host, facts: HostFacts, service: Service, findings: Findings) -> None:
-    """The stock policy lets systemd run what is labelled as a program, which files in these places are not."""
+    """Warns of a program in a folder from which SELinux's stock policy lets systemd run nothing."""
     if not facts.machine.enforces_selinux or service.runtime != "systemd" or service.image:
         return
     program = service.command.words[0]
@@ -87,7 +87,7 @@ def _warn_of_selinux(host: Host, facts: HostFacts, service: Service, findings: F
 
 
 def check_host_can_start(host: Host, facts: HostFacts, service: Service, findings: Findings) -> None:
-    """For a replica that is about to be stopped: with a broken driver, neither release could start again."""
+    """Refuses to stop a replica on a host where neither release could start again, as with a broken driver."""
     if objection := host_objection(facts, service, is_staged=True):
         message = f"{host.name} could not start {service.name} again: {objection}"
         findings.error("host-unfit", message, "repair the host, or set its infdeploy_state: maintenance", host.origin)
@@ -105,7 +105,7 @@ def warn_of_gpus(placement: HostPlacement, findings: Findings) -> None:
 
 
 def warn_of_reload(host: Host, facts: HostFacts, findings: Findings) -> None:
-    """For a host where a unit is about to change."""
+    """Warns that changing a unit, which reloads systemd, may take the GPUs from the host's other containers."""
     others = any(one.running and one.release and one.release.image and one.release.gpus for one in facts.replicas)
     if others and len(facts.replicas) > 1 and facts.docker.gpu_access == "hook" and facts.docker.systemd_cgroups:
         message = f"{host.name}: changing a unit reloads systemd, which can take the GPUs from running containers"

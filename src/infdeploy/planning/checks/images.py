@@ -1,16 +1,19 @@
-"""Whether an image can run on a host, from what its registry says of it."""
+"""Checks that an image can run on a host, from what its registry says of it."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from infdeploy.engines.images import last_name
 from infdeploy.findings import Findings
 from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.placement.requirements import version_numbers
 from infdeploy.project.model import Service
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.supplies import ImageTraits
 
 _CONSUMER_CARD = re.compile(r"geforce|titan", re.IGNORECASE)
 
@@ -19,7 +22,7 @@ _LEAST_CAPABILITY_OF_CUDA_13 = 7.5
 
 
 def check_image(
-    host: str, facts: HostFacts, service: Service, gpus: Sequence[int], image: Mapping[str, Any], findings: Findings
+    host: str, facts: HostFacts, service: Service, gpus: Sequence[int], image: ImageTraits, findings: Findings
 ) -> None:
     origin, architecture = service.origin_of("image"), facts.machine.architecture
     if architecture not in image["architectures"]:

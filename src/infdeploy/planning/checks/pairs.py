@@ -1,4 +1,4 @@
-"""What the plan of a prefill and decode pair has to hold to."""
+"""Refuses a change to one side of a prefill and decode pair that cannot be rolled out."""
 
 from __future__ import annotations
 

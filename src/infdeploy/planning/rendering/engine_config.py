@@ -1,4 +1,4 @@
-"""The file of an engine that is set by one. The host adds the API key, which is no part of a release."""
+"""Renders the settings file of an engine that has one. The host adds the API key, which is no part of a release."""
 
 from __future__ import annotations
 
@@ -22,7 +22,9 @@ def render_config(
             return {key: filled(item) for key, item in value.items()}
         if isinstance(value, list):
             return list(map(filled, value))
-        return model_path if value == service.model else on_host(value) if isinstance(value, str) else value
+        if value == service.model:
+            return model_path
+        return on_host(value) if isinstance(value, str) else value
 
     key_table = service.engine.api_key.get("config_key", "").rpartition(".")[0]
     tables = filled({**({key_table: {}} if key_table else {}), **config})
@@ -36,6 +38,8 @@ def flat_settings(config: str) -> dict[str, str]:
 def _flat(table: Mapping[str, Any], prefix: str) -> dict[str, str]:
     flat: dict[str, str] = {}
     for key, value in table.items():
-        is_table = isinstance(value, dict)
-        flat |= _flat(value, f"{prefix}{key}.") if is_table else {prefix + key: json.dumps(value, default=str)}
+        if isinstance(value, dict):
+            flat |= _flat(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = json.dumps(value, default=str)
     return flat

@@ -1,4 +1,4 @@
-"""Renders every seat's release. A replica's ranks are rendered together, as each depends on the others."""
+"""Renders every replica's release. A replica's ranks are rendered together, as each depends on the others."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Rendered:
 
 
 def render_releases(placements: Mapping[str, HostPlacement], project: Project, roles: RoleFiles) -> dict[Key, Rendered]:
-    """Renders the release of each seat on the selected hosts."""
+    """Renders the release of each replica and rank on the selected hosts."""
     newest = dict(_newest_choices(placements))
     deployed = {
         (host, one.name): one.release.choices

@@ -67,7 +67,8 @@ def render_gateway(
         prefill = gateway.router.prefill and gateway_name(gateway.router.prefill, host.namespace)
         programs = {one: find_program(one, facts) for one in gateway.programs}
         # Installing one later restarts nothing.
-        programs |= {PROGRAM: None} if old and old.router and old.router["install"] else {}
+        if old and old.router and old.router["install"]:
+            programs[PROGRAM] = None
         router, own = render_router(gateway, name, prefill, programs, context, layout, roles)
         release, files = replace(release, router=router), {**files, **own}
     return _named(replace(release, config=roles.render("haproxy/haproxy.cfg.j2", context), files=files))
@@ -80,7 +81,10 @@ def _named(release: GatewayRelease) -> GatewayRelease:
 
 
 def _image(gateway: Gateway, facts: HostFacts, old: GatewayRelease | None) -> str | None:
-    """Unless told, the host's own HAProxy, which needs no registry. Installing it later restarts nothing."""
+    """Chooses a gateway's image, or None for the host's own HAProxy, which is preferred as it needs no registry.
+
+    A gateway that runs from the image keeps it, so installing HAProxy later restarts nothing.
+    """
     if gateway.image or gateway.executable or gateway.runtime == "supervisor":
         return gateway.image
     needs_image = gateway.runtime == "compose" and (gateway.must_use_runtime or not facts.systemd)

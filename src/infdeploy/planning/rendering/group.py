@@ -37,7 +37,7 @@ class Rank:
 
     @property
     def _addresses(self) -> list[str]:
-        """A host with none is refused, so its name only has to get the plan that far."""
+        """Returns each rank's address. A host that has none is refused later, and its name stands in until then."""
         return [facts.network.address or host for host, facts in zip(self.seats[0].nodes, self.facts, strict=True)]
 
     @property
@@ -68,7 +68,7 @@ class Rank:
         return {**self._socket_variables(self.number), **own}
 
     def config(self, config: Mapping[str, Any]) -> Mapping[str, Any]:
-        """NInfer's file, with the hosts and GPUs that the replica was given."""
+        """Returns NInfer's settings, with the hosts and GPUs that the replica was given."""
         if "distributed" not in config:
             return config
         written, nodes, ranks = config["distributed"], [], []

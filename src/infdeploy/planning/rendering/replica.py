@@ -1,4 +1,4 @@
-"""Renders the release for one seat on one host."""
+"""Renders the release of one replica or rank on one host."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import ipaddress
 import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from infdeploy.engines.roles import LAUNCHER
 from infdeploy.formats.placeholders import fill_address, fill_folders
@@ -38,7 +37,7 @@ _HEALTH_SCRIPT = (
 
 @dataclass(frozen=True)
 class Container:
-    """What a role's file knows as `container`."""
+    """Holds what a role's file knows as `container`."""
 
     docker: str
     image: str
@@ -65,7 +64,9 @@ def render_release(
     account, pins = _account(service, facts), facts.pins.get(service.name, Pins())
     home = layout.home(qualified(service.name, host.namespace), account and account.replace(":", "-"))
     environment = layout.environment(digest(service.install)) if service.install else None
-    workdir = layout.bundle(service.bundle.digest) if service.bundle else None if service.image else home
+    workdir = None if service.image else home
+    if service.bundle:
+        workdir = layout.bundle(service.bundle.digest)
     model_path = facts.expand(service.model)
     # Inside a container the server listens on every address; the published port decides who can reach it.
     listen = "0.0.0.0" if service.image and not rank and not service.probe.pairing else service.bind
@@ -129,12 +130,10 @@ def render_release(
 
 
 def _as_claim(release: Release, layout: Layout) -> Release:
-    nothing: dict[str, Any] = dict.fromkeys(
-        ("install", "environment", "bundle", "pins", "model_path", "api_key", "config")
-    )
     text = f"Written by infdeploy. {release.nodes[0]} starts a worker of {release.service} on GPUs {release.gpus}.\n"
-    files = {layout.claim(release.name): text}
-    return replace(release, **nothing, argv=[], secrets=[], files=files).named_by_content()
+    release = replace(release, install=None, environment=None, bundle=None, pins=None, model_path=None)
+    release = replace(release, api_key=None, config=None, argv=[], secrets=[])
+    return replace(release, files={layout.claim(release.name): text}).named_by_content()
 
 
 def model_cache(service: Service, host: Host, facts: HostFacts) -> str:
@@ -151,7 +150,7 @@ def _account(service: Service, facts: HostFacts) -> str | None:
 
 
 def _is_mounted(path: str, service: Service) -> bool:
-    """True for a path that means something only inside the container."""
+    """Tells whether a path is inside one of the service's volumes, and so means nothing on the host."""
     targets = (volume.split(":")[1].rstrip("/") for volume in service.volumes)
     return any(f"{path}/".startswith(f"{target}/") for target in targets)
 
@@ -198,9 +197,11 @@ def _env(release: Release, service: Service, listen: str, of_rank: Mapping[str, 
         env |= engine.moved_image_env
     if engine.address_env:
         env |= {engine.address_env["host"]: listen, engine.address_env["port"]: str(release.port)}
-    if service.probe.pairing and not (address := ipaddress.ip_address(release.bind)).is_unspecified:
-        # The address that it tells its partner. Behind a gateway on its own host it may listen on loopback.
-        env |= {} if address.is_loopback else {engine.disaggregation["address_env"]: release.bind}
+    if service.probe.pairing:
+        # The address that it tells the other side. Behind a gateway on its own host it may listen on loopback.
+        address = ipaddress.ip_address(release.bind)
+        if not address.is_unspecified and not address.is_loopback:
+            env[engine.disaggregation["address_env"]] = release.bind
     env |= {**engine.env, **of_rank, **service.template.env, **service.env}
     return {name: value for name, value in sorted(env.items()) if name not in service.secrets}
 

@@ -1,4 +1,4 @@
-"""The runtime roles' Jinja files. A project's `roles/` comes first, and can extend `builtin/...`."""
+"""Renders the roles' Jinja files. A project's `roles/` comes first, and can extend `builtin/...`."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class RoleFiles:
 
 
 def runtime_sources(layout: Layout, name: str, runtime: str) -> dict[str, str]:
-    """The files that a runtime needs on a host, each with the role's file that it is rendered from."""
+    """Returns the files that a runtime needs on a host, each with the role's file that it is rendered from."""
     return {
         "systemd": {layout.unit(name): "unit.service.j2"},
         "compose": {layout.stack(name): "compose.yaml.j2"},
@@ -60,7 +60,7 @@ def runtime_sources(layout: Layout, name: str, runtime: str) -> dict[str, str]:
 
 
 def _lines(words: Iterable[str], escaper: str) -> list[str]:
-    """Escaped, with a line for each flag and its values, so that diffs are easy to read."""
+    """Escapes a command's words, and puts each flag on a line with its values, so that diffs are easy to read."""
     lines: list[str] = []
     for word in words:
         if word.startswith("-") or not lines:

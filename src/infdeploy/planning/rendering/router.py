@@ -25,7 +25,10 @@ def render_router(
     layout: Layout,
     roles: RoleFiles,
 ) -> tuple[dict[str, Any], dict[str, str]]:
-    """What the host has to know of it, and its files. `name` is the gateway's, and `prefill` its prefill list's."""
+    """Returns what the host stores of a router, and its files.
+
+    `name` is the gateway's, and `prefill` is that of its prefill list.
+    """
     router = gateway.router
     assert router
     own, runtime = (
@@ -53,10 +56,10 @@ def render_router(
         "log-level": "warn",
         **router.args,
     }
-    keeper = [programs["python3"] or "/usr/bin/python3", "-I", f"{layout.replica(own)}/keeper.py"]
+    wrapper = [programs["python3"] or "/usr/bin/python3", "-I", f"{layout.replica(own)}/keeper.py"]
     command = [program, "launch", *_words(settings)]
     argv = [
-        *keeper,
+        *wrapper,
         f"{layout.gateway_folder(name)}/workers.json",
         str(router.port),
         str(router.metrics_port),
@@ -64,14 +67,14 @@ def render_router(
     ]
     values = {**context, "name": own, "argv": argv, "stop_seconds": _STOP_SECONDS}
     values |= {"launcher": layout.launcher(own), "log_file": layout.program_log(own)}
-    sources = {**runtime_sources(layout, own, runtime), keeper[-1]: "keeper.py"}
+    sources = {**runtime_sources(layout, own, runtime), wrapper[-1]: "keeper.py"}
     files = {path: roles.render(f"sglang-router/{source}", values) for path, source in sources.items()}
     described: dict[str, Any] = {
         "name": own,
         "runtime": runtime,
         "image": None,
         "prefill": prefill,
-        "keeper": keeper,
+        "keeper": wrapper,
         "command": command,
     }
     described |= {
@@ -87,11 +90,12 @@ def _words(settings: Mapping[str, Any]) -> Iterator[str]:
     for flag, value in settings.items():
         if value is not None and value is not False:
             yield f"--{flag}"
-            yield from map(str, value if isinstance(value, list) else [] if value is True else [value])
+            if value is not True:
+                yield from map(str, value if isinstance(value, list) else [value])
 
 
 def pairing_of(probe: Mapping[str, Any], slot: int) -> dict[str, Any] | None:
-    """A service's pairing, for one of its replicas."""
+    """Returns a service's pairing for one of its replicas, each of which has its own bootstrap port."""
     pairing = probe.get("pairing")
     if pairing and "bootstrap_port" in pairing:
         return {**pairing, "bootstrap_port": pairing["bootstrap_port"] + slot}
@@ -99,12 +103,16 @@ def pairing_of(probe: Mapping[str, Any], slot: int) -> dict[str, Any] | None:
 
 
 def with_side(argv: Sequence[str], service: Service, slot: int, before: int) -> list[str]:
-    """Adds the flags that it lacks ahead of the last `before` words."""
+    """Sets the flags of a prefill or decode replica. Those that `argv` lacks go ahead of its last `before` words."""
     words, flags = list(argv), service.engine.disaggregation
     pairing = pairing_of(vars(service.probe), slot) or {}
     for key, role_key in (("side", "mode_flag"), ("bootstrap_port", "bootstrap_port_flag")):
         if key in pairing:
             flag = f"--{flags[role_key]}"
-            at = words.index(flag) if flag in words else len(words) - before
-            words[at : at + 2 * (flag in words)] = flag, str(pairing[key])
+            if flag in words:
+                at = words.index(flag)
+                words[at : at + 2] = flag, str(pairing[key])
+            else:
+                at = len(words) - before
+                words[at:at] = flag, str(pairing[key])
     return words
