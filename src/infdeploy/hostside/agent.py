@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 # The operator sends an empty line as often. A cut network closes nothing, and would keep the host locked.
 _OPERATOR_SILENCE_LIMIT = 60
+# Merely watching a server is no reason to keep the host locked once the operator has gone.
+_ONLY_WATCH = ("verify", "generates")
 
 
 def serve(sources: Sources) -> None:
@@ -35,6 +37,8 @@ def serve(sources: Sources) -> None:
     os.chdir("/")
     os.environ["PATH"] = os.environ.get("PATH", os.defpath) + ":/usr/local/bin:/usr/sbin:/sbin"
     agent = _Agent(sources)
+    # This run has connected anew, and wants the lock back.
+    signal.signal(signal.SIGUSR1, lambda *_: threading.Thread(target=agent.leave, daemon=True).start())
     threading.Thread(target=agent.beat, daemon=True).start()
     threading.Thread(target=agent.watch_operator, daemon=True).start()
     try:
@@ -62,8 +66,7 @@ class _Agent:
                 line, pieces = b"".join([*pieces, end]), []
                 if line:
                     request = json.loads(line)
-                    # Merely watching a server is no reason to keep the host locked once the operator has gone.
-                    threading.Thread(target=self.answer, args=(request,), daemon=request["call"] == "verify").start()
+                    threading.Thread(target=self.answer, args=(request,), daemon=request["call"] in _ONLY_WATCH).start()
             pieces.append(rest)
 
     def watch_operator(self) -> None:
@@ -72,7 +75,7 @@ class _Agent:
         self.leave()
 
     def leave(self) -> None:
-        """Once every switch has ended. Python's own tidying up would only keep the host locked for longer."""
+        """Ends this process once every switch has ended. Python's own tidying up would only keep the host locked for longer."""
         self.operator_gone.set()
         for thread in threading.enumerate():
             if not thread.daemon and thread is not threading.main_thread():

@@ -75,6 +75,8 @@ def missing_layers(call: Call, store: Store, parts: Sequence[ImagePart]) -> dict
 
 def load_image(call: Call, store: Store, tag: str, build: ImageBuild, sent: Sequence[ImagePart]) -> None:
     """Loads an image into Docker from parts that were sent. `sent` are the layers that Docker does not have already."""
+    if docker.image(tag):
+        return
     call.progress("loading the image")
     paths = {_incoming(store, part).path for part in (build["config"], *sent)}
     names = [os.path.basename(_incoming(store, part).path) for part in (build["config"], *build["layers"])]

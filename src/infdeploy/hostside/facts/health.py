@@ -113,7 +113,7 @@ class _ReplicaProbe:
         may_be_loading = started > self._settled_at and uptime < self._probe["timeout"]
         if may_be_loading and self._is_unready(status):
             raise self._loading(restarts, started)
-        if generation.outcome == "busy":
+        if generation.outcome in ("busy", "occupied"):
             raise HostError("busy", generation.detail, "add `replicas`, or raise `readiness.request_timeout`")
         self._log_since = started - 1
         raise HostError(generation.outcome, generation.detail, "restart it with `infdeploy health --heal`")

@@ -73,6 +73,7 @@ def observe(
         "listeners": _foreign_listeners(listeners, needs["ports"], replicas),
         "busy_internal_ports": [one.port for one in listeners if one.port in INTERNAL_PORTS],
         "replicas": replicas,
+        "damaged": {name: paths for name in store.names() if (paths := store.damaged_files(name))},
         "network": network.observe(needs["gateways"]["address"]) if needs["network"] else None,
         "gateways": facts.observe(store, needs["gateways"], nonce),
     }
@@ -89,6 +90,7 @@ def _replica(store: Store, state: ReplicaState, nonce: str, patience: float | No
     seen: SeenReplica = {
         "state": state,
         "release": None,
+        "pending": None,
         "probe": None,
         "launch": {},
         "deviations": [],
@@ -106,6 +108,10 @@ def _replica(store: Store, state: ReplicaState, nonce: str, patience: float | No
     if not installed:
         return seen, pids
     release = seen["release"] = installed[0]
+    if len(installed) > 1:
+        with contextlib.suppress(HostError):
+            if runner_for(store, installed[1]).status().running:
+                seen["pending"] = installed[1]
     if kept := find_kept(state, release["id"]):
         seen["probe"], seen["launch"] = kept["probe"], kept.get("launch", {})
     runner, secrets = runner_for(store, release), Secrets(store, state["name"])
@@ -155,6 +161,7 @@ def _foreign_listeners(
     listeners: list[processes.Listener], first_ports: Sequence[int], replicas: Sequence[SeenReplica]
 ) -> list[SeenListener]:
     ours = {seen["release"]["port"] for seen in replicas if seen["release"] and seen["holds_port"]}
+    ours |= {seen["pending"]["port"] for seen in replicas if seen["pending"]}
     found = [
         listener
         for listener in listeners

@@ -37,7 +37,7 @@ def observe(store: Store, needs: GatewayNeeds, nonce: str) -> SeenGateways:
 
 
 def _old_haproxy() -> str | None:
-    """The version of the host's own, if that is too old for the gateway's configuration."""
+    """Returns the version of the host's own HAProxy, if that is too old for the gateway's configuration."""
     with contextlib.suppress(HostError):
         found = re.search(r"HA-?Proxy version (\d+)\.(\d+)", "\n".join(commands.run(["haproxy", "-v"])[1]))
         if found and (int(found[1]), int(found[2])) < _OLDEST_HAPROXY:
@@ -47,26 +47,22 @@ def _old_haproxy() -> str | None:
 
 def _seen(store: Store, record: GatewayRecord, nonce: str) -> SeenGateway:
     # Most hosts have no gateway, and are spared these imports.
-    from .proxy import gateway_of
+    from .kinds import open_members
+    from .proxy import Gateway
 
-    gateway = gateway_of(store, record)
-    servers, running, status = {}, False, Status(running=False)
+    members = open_members(store, record)
+    servers, running = {}, False
     with contextlib.suppress(HostError, OSError):
-        status = gateway.status()
-        servers, running = gateway.servers(), True
-    files = {**gateway.runtime_files(), **gateway.private_files(gateway.folder)}
-    redact = gateway.redactor()
-    found = list(file_drift.of_files(files, redact))
-    found += gateway.altered_members(servers) if running else ()
-    return {
+        servers, running = members.servers(), True
+    seen: SeenGateway = {
         "release": record["release"],
         "source": record["source"],
         "running": running,
-        "holds_port": running or status.running,
-        "intact": status.starts_at_boot and gateway.is_loaded() and not found,
-        "starts_at_boot": status.starts_at_boot,
-        "is_masked": status.is_masked,
-        "deviations": [*found, *file_drift.of_overrides(status.overrides, redact)],
+        "holds_port": running,
+        "intact": True,
+        "starts_at_boot": True,
+        "is_masked": False,
+        "deviations": [],
         "routed": [name for name, server in servers.items() if server.is_up],
         "keys": [fingerprint(nonce, key) for key in record["keys"]],
         "pem": record["pem"] and fingerprint(nonce, record["pem"]),
@@ -78,4 +74,22 @@ def _seen(store: Store, record: GatewayRecord, nonce: str) -> SeenGateway:
             }
             for name, member in record["members"].items()
         },
+    }
+    if not isinstance(members, Gateway):
+        # A list of prefill replicas has no files or process of its own.
+        return seen
+    status = Status(running=False)
+    with contextlib.suppress(HostError, OSError):
+        status = members.status()
+    redact = members.redactor()
+    found = list(file_drift.of_files({**members.runtime_files(), **members.private_files(members.folder)}, redact))
+    if running:
+        found += members.altered_members(servers)
+    return {
+        **seen,
+        "holds_port": running or status.running,
+        "intact": status.starts_at_boot and members.is_loaded() and not found,
+        "starts_at_boot": status.starts_at_boot,
+        "is_masked": status.is_masked,
+        "deviations": [*found, *file_drift.of_overrides(status.overrides, redact)],
     }

@@ -8,7 +8,7 @@ import os
 import re
 import socket
 import time
-from typing import Iterator, NamedTuple
+from typing import Iterator, NamedTuple, Sequence
 
 from ..shared.layout import HAPROXY_CONFIG, HAPROXY_SOCKET
 from ..shared.wire import HostError
@@ -33,13 +33,13 @@ class Server(NamedTuple):
 
 
 class Master:
-    """A reload leaves the earlier workers to finish their requests; only the newest takes more."""
+    """Asks and orders one HAProxy. A reload leaves the earlier workers to finish their requests; only the newest takes more."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
 
     def version(self) -> str | None:
-        """Of the configuration that takes requests now. None if HAProxy does not answer."""
+        """Returns the version of the configuration that takes requests now. None if HAProxy does not answer."""
         return self._info("description")
 
     def worker(self) -> str | None:
@@ -60,19 +60,19 @@ class Master:
         return {row["svname"]: Server(row["pxname"], row["status"], row["addr"]) for row in rows if row.get("status")}
 
     def set_out(self, backend: str, name: str, out: bool) -> None:
-        """Open requests go on."""
+        """Drains a server, or returns it to service. Open requests go on."""
         if answer := self._ask(f"@1 set server {backend}/{name} state {'maint' if out else 'ready'}").strip():
             raise HostError("gateway-failed", f"HAProxy says: {answer}", "look at the gateway's log")
 
-    def open_requests(self, names: list[str]) -> int:
-        """On these servers, in every worker."""
+    def open_requests(self, names: Sequence[str]) -> int:
+        """Counts the requests on these servers, in every worker."""
         return sum(
             self._may_yet_reach(pid, names) if is_earlier else sum(server in names for _, server in self._streams(pid))
             for pid, is_earlier in self._workers()
         )
 
-    def _may_yet_reach(self, pid: str, names: list[str]) -> int:
-        """An earlier worker knows of no drain, so all count that it has not given to another server.
+    def _may_yet_reach(self, pid: str, names: Sequence[str]) -> int:
+        """Counts the requests in an old worker that could still reach these servers. It sees no drains.
 
         That includes a connection whose request is still to come, which is no stream yet. Connections are counted
         before streams, so that one that ends in between makes the answer too high and not too low.
@@ -83,15 +83,15 @@ class Master:
         return max(int(_field(info, "CurrConns") or 0) - elsewhere, int(still_accepts))
 
     def clients(self) -> set[str]:
-        """The address and port of each open request, as a connection carries only one."""
+        """Lists the address and port of each open request, as a connection carries only one."""
         return {client for pid, _ in self._workers() for client, _ in self._streams(pid)}
 
     def _streams(self, pid: str) -> list[tuple[str, str]]:
-        """Each one's client and server."""
+        """Lists each open request's client and server."""
         return re.findall(r" src=(\S+) fe=clients be=\S+ srv=(\S+)", self._ask(f"@!{pid} show sess"))
 
     def _workers(self) -> Iterator[tuple[str, bool]]:
-        """Each one's process id, and whether a reload has replaced it."""
+        """Lists each worker's process id, and whether a reload has replaced it."""
         is_earlier = False
         for line in self._ask("show proc").splitlines():
             is_earlier = is_earlier or line.startswith("# old workers")

@@ -5,13 +5,13 @@ from __future__ import annotations
 import base64
 import hashlib
 import re
-from typing import TYPE_CHECKING, Iterator, NamedTuple, Sequence
+from typing import Dict, TYPE_CHECKING, Iterator, NamedTuple, Sequence
 
 from ..shared.escaping import haproxy_word
 from ..shared.wire import Json
 
 if TYPE_CHECKING:
-    from ..shared.records import StoredMember
+    from ..shared.records import GatewaySettings
 
 _MARK = re.compile(r"^ *#: (version|count|keys|replicas|replicas, with stored responses)$", re.MULTILINE)
 # A stored response lives on the replica that made it. Its id is learnt from the start of the answer.
@@ -35,22 +35,39 @@ class Config(NamedTuple):
     version: str
 
 
-def complete(gateway: Json) -> Config:
-    pools = _pools(gateway["members"])
+class Destination(NamedTuple):
+    """Is a server of HAProxy's: a replica, or the router in front of them all."""
+
+    address: str
+    port: int
+    health: str
+    limit: int | None
+    key: str | None
+    is_out: bool
+    # The router knows each replica's key itself, so it is sent none but on these paths. None sends one on all.
+    key_paths: str | None = None
+    is_router: bool = False
+
+
+Pool = Dict[str, Destination]
+
+
+def complete(gateway: GatewaySettings, destinations: Pool) -> Config:
+    pools = _pools(destinations)
     # A queue belongs to its pool, and would wait in vain once the last replica there is out. Such a pool is left
     # by a reload instead, and the earlier worker serves its queue to the end.
-    used = [number for number, pool in enumerate(pools) if not all(one["out"] for one in pool.values())] or [0]
-    settled = [{name: {**member, "out": False} for name, member in pool.items()} for pool in pools]
+    used = [number for number, pool in enumerate(pools) if not all(one.is_out for one in pool.values())] or [0]
+    settled = [{name: member._replace(is_out=False) for name, member in pool.items()} for pool in pools]
     version = _sha256(_fill(gateway, settled, used, "") + (gateway["pem"] or ""))[:16]
     return Config(_fill(gateway, pools, used, version), version)
 
 
 def encoded(key: str) -> str:
-    """A key as the configuration holds it, where it needs no quoting."""
+    """Writes a key as the configuration holds it, where it needs no quoting."""
     return base64.b64encode(key.encode()).decode()
 
 
-def _fill(gateway: Json, pools: list[Json], used: list[int], version: str) -> str:
+def _fill(gateway: GatewaySettings, pools: list[Pool], used: list[int], version: str) -> str:
     parts = {
         "version": [f"    description {version}"],
         "count": _counting(pools),
@@ -62,16 +79,16 @@ def _fill(gateway: Json, pools: list[Json], used: list[int], version: str) -> st
     return _MARK.sub(lambda found: texts[found[1]], gateway["release"]["config"])
 
 
-def _pools(members: Json) -> list[Json]:
-    """HAProxy sets headers and checks by backend, so while a rollout changes either there are two."""
-    pools: dict[tuple[str, str], Json] = {}
+def _pools(members: Pool) -> list[Pool]:
+    """Groups the members by key and health route, since HAProxy sets both for a whole backend."""
+    pools: dict[tuple[str, str], Pool] = {}
     for name, member in sorted(members.items()):
-        pools.setdefault((member["key"] or "", member["health"]), {})[name] = member
+        pools.setdefault((member.key or "", member.health), {})[name] = member
     return list(pools.values()) or [{}]
 
 
-def _counting(pools: list[Json]) -> Iterator[str]:
-    """`txn.upN` is the number of ready replicas in pool N and those after it."""
+def _counting(pools: list[Pool]) -> Iterator[str]:
+    """Writes the rules that set `txn.upN` to the number of ready replicas in pool N and those after it."""
     for number, pool in reversed(list(enumerate(pools))):
         later = f",add(txn.up{number + 1})" if number + 1 < len(pools) else ""
         yield f"    http-request set-var(txn.up{number}) nbsrv(replicas{number}){later}"
@@ -81,7 +98,7 @@ def _counting(pools: list[Json]) -> Iterator[str]:
             yield f"    http-request set-var(txn.up{number}) int(1){later} if {{ stopping }} ready{number}"
 
 
-def _key_checks(keys: list[str]) -> Iterator[str]:
+def _key_checks(keys: Sequence[str]) -> Iterator[str]:
     # Digests are compared, so the time that it takes says nothing of a key.
     for key in keys:
         for header, prefix in (("authorization", "Bearer "), ("authorization", "bearer "), ("x-api-key", "")):
@@ -96,26 +113,28 @@ def _routing(used: list[int]) -> Iterator[str]:
     yield f"    default_backend replicas{used[-1]}"
 
 
-def _backends(pools: list[Json], rules: Sequence[str]) -> Iterator[str]:
+def _backends(pools: list[Pool], rules: Sequence[str]) -> Iterator[str]:
     for number, pool in enumerate(pools):
         yield f"\nbackend replicas{number}"
         yield from rules
         if pool:
             yield from _requests_to(next(iter(pool.values())))
         for name, member in pool.items():
-            family = "ipv6" if ":" in member["address"] else "ipv4"
-            options = (f" maxconn {member['limit']}" if member["limit"] else "") + " disabled" * member["out"]
-            yield f"    server {name} {family}@{member['address']}:{member['port']}{options}"
+            family = "ipv6" if ":" in member.address else "ipv4"
+            options = f" maxconn {member.limit}" if member.limit else ""
+            if member.is_out:
+                options += " disabled"
+            yield f"    server {name} {family}@{member.address}:{member.port}{options}"
 
 
-def _requests_to(member: StoredMember) -> Iterator[str]:
-    check = f"    http-check send meth GET uri {haproxy_word(member['health'])} ver HTTP/1.1 hdr Host localhost"
-    if "key_paths" in member:
+def _requests_to(member: Destination) -> Iterator[str]:
+    check = f"    http-check send meth GET uri {haproxy_word(member.health)} ver HTTP/1.1 hdr Host localhost"
+    if member.is_router:
         yield "    http-request del-header Authorization"
-    if member["key"]:
-        header = f'Authorization "Bearer %[str({encoded(member["key"])}),b64dec]"'
+    if member.key:
+        header = f'Authorization "Bearer %[str({encoded(member.key)}),b64dec]"'
         check += f" hdr {header}"
-        paths = member.get("key_paths")
+        paths = member.key_paths
         yield f"    http-request set-header {header}" + (f" if {{ path {paths} }}" if paths else "")
     yield from ("    option httpchk", check, "    http-check expect status 200")
 

@@ -4,41 +4,35 @@ from __future__ import annotations
 
 import contextlib
 import time
-from typing import TYPE_CHECKING, Callable, Iterator
+from typing import TYPE_CHECKING, Callable, Iterator, Mapping, Sequence
 
 from ..probing import logs
 from ..runtimes import Runner, Status, runner_for
 from ..shared.redaction import Redactor
-from ..shared.wire import HostError, Json
+from ..shared.wire import HostError
 from ..state.file_drift import deviation
 from ..state.store import Store
 from ..system import disk
 from . import haproxy, haproxy_config
+from .haproxy_config import Destination
+from .members import MemberList
 
 if TYPE_CHECKING:
-    from ..shared.records import GatewayRecord
+    from ..shared.facts import SeenDeviation
+    from ..shared.records import GatewayRecord, StoredMember
 
 _START_TIMEOUT = 20
 
 
-def gateway_of(store: Store, record: GatewayRecord) -> Gateway:
-    release = record["release"]
-    if not release.get("router") and not release.get("feeds"):
-        return Gateway(store, record)
-    from .routed_proxy import PrefillList, RoutedGateway
+class Gateway(MemberList):
+    """Runs HAProxy for one service.
 
-    return (PrefillList if release.get("feeds") else RoutedGateway)(store, record)
-
-
-class Gateway:
-    """
-    `record` has its identity, `source`, `release`, the clients' `keys`, the `pem` and `members`. A member that is
-    `out` is written so into the configuration too, and so stays out across a reload, a crash and a reboot.
+    A member that is `out` is written so into the configuration too, and so stays out across a reload, a crash and a
+    reboot.
     """
 
     def __init__(self, store: Store, record: GatewayRecord) -> None:
-        self._store, self.record = store, record
-        self.folder = store.gateway_folder(record["name"])
+        super().__init__(store, record)
         self.master = haproxy.Master(self.folder)
         self.runner: Runner = runner_for(store, record["release"])
 
@@ -57,28 +51,29 @@ class Gateway:
     def status(self) -> Status:
         return self.runner.status()
 
+    def is_running(self) -> bool:
+        return self.status().running
+
     def is_serving(self) -> bool:
         return self.master.version() is not None
 
     def servers(self) -> dict[str, haproxy.Server]:
-        """By member. Raises OSError unless it is serving."""
         return self.master.servers()
 
-    def not_up(self, members: Json) -> list[str]:
+    def not_up(self, members: Mapping[str, StoredMember]) -> list[str]:
         return [name for name, server in self.servers().items() if name in members and not server.is_up]
 
-    def open_requests(self, members: list[str]) -> Callable[[], int]:
-        """Counts, whenever it is called, the requests that these members may still have."""
+    def open_requests(self, members: Sequence[str]) -> Callable[[], int]:
         return lambda: self.master.open_requests(members)
 
-    def prove(self, joining: Json) -> None:
-        """A replica that generates alone has proved itself on its host."""
+    def prove(self, joining: Mapping[str, StoredMember]) -> None:
+        """Does nothing: these replicas generate alone, and have proved that on their hosts."""
 
     def is_loaded(self) -> bool:
         return self.master.version() == self._config().version
 
-    def altered_members(self, servers: dict[str, haproxy.Server]) -> Iterator[Json]:
-        """Those that someone has added, deleted or moved through HAProxy's socket."""
+    def altered_members(self, servers: dict[str, haproxy.Server]) -> Iterator[SeenDeviation]:
+        """Reports the members that someone has added, deleted or moved through HAProxy's socket."""
         wanted = {name: f"{one['address']}:{one['port']}" for name, one in self.record["members"].items()}
         found = {name: server.address.replace("[", "").replace("]", "") for name, server in servers.items()}
         for name in sorted({*wanted, *found}):
@@ -90,7 +85,7 @@ class Gateway:
         for path, file in self.private_files(self.folder).items():
             if not disk.is_intact(path, file):
                 disk.write(path, file)
-        disk.write_json(self._store.gateway_record(self.record["name"]), self.record, 0o600)
+        super().save()
 
     def start(self) -> None:
         since = time.time()
@@ -115,22 +110,28 @@ class Gateway:
             since, earlier = time.time(), self.master.worker() if must_reload else None
             self.master.reload()
             self._wait_until_loaded(since, earlier)
-        self.apply_drains()
+        self._apply_drains()
 
     def apply_drains(self) -> None:
-        balanced = self._balanced()
+        if self.is_loaded():
+            self._apply_drains()
+
+    def _apply_drains(self) -> None:
+        balanced = self._destinations()
         for name, server in self.master.servers().items():
             member = balanced.get(name)
-            if member and member["out"] != server.is_out:
-                self.master.set_out(server.backend, name, member["out"])
+            if member and member.is_out != server.is_out:
+                self.master.set_out(server.backend, name, member.is_out)
 
-    def _balanced(self) -> Json:
-        """The members that HAProxy itself sends requests to."""
-        members: Json = self.record["members"]
-        return members
+    def _destinations(self) -> dict[str, Destination]:
+        """Returns what HAProxy itself sends requests to."""
+        return {
+            name: Destination(one["address"], one["port"], one["health"], one["limit"], one["key"], one["out"])
+            for name, one in self.record["members"].items()
+        }
 
     def _config(self) -> haproxy_config.Config:
-        return haproxy_config.complete({**self.record, "members": self._balanced()})
+        return haproxy_config.complete(self.record, self._destinations())
 
     def _write_runtime_files(self) -> None:
         for path, file in self.runtime_files().items():

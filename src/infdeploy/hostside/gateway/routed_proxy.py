@@ -8,26 +8,29 @@ from __future__ import annotations
 import contextlib
 import shutil
 import time
-from typing import TYPE_CHECKING, Callable, Iterator
+from typing import TYPE_CHECKING, Callable, Iterator, Mapping, Sequence
 
 from ..probing import logs
 from ..runtimes import Status, runner_for
-from ..shared.wire import HostError, Json
+from ..shared.wire import HostError
 from ..state.file_drift import deviation
 from ..state.store import Store
 from ..system import disk
 from ..system.threads import meanwhile
 from . import haproxy, router
+from .haproxy_config import Destination
+from .members import MemberList
 from .proxy import Gateway
 
 if TYPE_CHECKING:
-    from ..shared.records import GatewayRecord, StoredRouter
+    from ..shared.facts import SeenDeviation
+    from ..shared.records import GatewayRecord, StoredMember, StoredRouter
 
 
 class RoutedGateway(Gateway):
-    def __init__(self, store: Store, record: GatewayRecord) -> None:
+    def __init__(self, store: Store, record: GatewayRecord, settings: StoredRouter) -> None:
         super().__init__(store, record)
-        self.router: StoredRouter = record["release"]["router"]
+        self.router = settings
         self._router_runner = runner_for(store, self.router)
 
     def status(self) -> Status:
@@ -47,7 +50,7 @@ class RoutedGateway(Gateway):
     def servers(self) -> dict[str, haproxy.Server]:
         return self.servers_of(self.record["members"])
 
-    def servers_of(self, members: Json) -> dict[str, haproxy.Server]:
+    def servers_of(self, members: Mapping[str, StoredMember]) -> dict[str, haproxy.Server]:
         # Raises if HAProxy is down, whatever the router says.
         self.master.servers()
         states = {
@@ -58,13 +61,13 @@ class RoutedGateway(Gateway):
             for name, one in members.items()
         }
 
-    def altered_members(self, servers: dict[str, haproxy.Server]) -> Iterator[Json]:
-        """The keeper undoes what is done to the router's list, so only HAProxy's own server can be amiss."""
+    def altered_members(self, servers: dict[str, haproxy.Server]) -> Iterator[SeenDeviation]:
+        """Reports only HAProxy's own server, since our script undoes what is done to the router's list."""
         if any(server.is_out for server in self.master.servers().values()):
             yield deviation("drained", "the router", "in service", "drained")
 
-    def open_requests(self, members: list[str]) -> Callable[[], int]:
-        """The router does not say which requests a worker that has left still has, so all that are open now count."""
+    def open_requests(self, members: Sequence[str]) -> Callable[[], int]:
+        """Counts all requests that are open now, since the router does not say which of them a worker has."""
         earlier = self.master.clients()
         return lambda: len(earlier & self.master.clients())
 
@@ -73,10 +76,10 @@ class RoutedGateway(Gateway):
         return {**super().private_files(folder), f"{folder}/{router.WORKERS}": disk.File(listed, 0o600)}
 
     def prefill_list(self) -> PrefillList | None:
-        record = (self._store.find_gateway(self.router["prefill"]) or {}) if self.router["prefill"] else {}
+        record = self._store.find_gateway(self.router["prefill"]) if self.router["prefill"] else None
         return PrefillList(self._store, record) if record and record["release"].get("feeds") else None
 
-    def prove(self, joining: Json) -> None:
+    def prove(self, joining: Mapping[str, StoredMember]) -> None:
         _prove(self, joining, self.prefill_list())
 
     def start(self) -> None:
@@ -113,108 +116,106 @@ class RoutedGateway(Gateway):
         self._router_runner.forget()
         shutil.rmtree(self._store.replica(self.router["name"]), ignore_errors=True)
 
-    def apply_drains(self) -> None:
-        super().apply_drains()
+    def _apply_drains(self) -> None:
+        super()._apply_drains()
         if self._router_runner.status().running:
             serving = {router.url_of(one) for one in self._workers() if not one["out"]}
             router.wait_until(
                 lambda: router.workers(self.router["port"]).keys() <= serving, "keeps a replica that left"
             )
 
-    def not_up(self, members: Json) -> list[str]:
+    def not_up(self, members: Mapping[str, StoredMember]) -> list[str]:
         down = [name for name, server in self.servers_of(members).items() if not server.is_up]
         is_ahead = router.is_ready(self.router["port"]) and not all(one.is_up for one in self.master.servers().values())
-        return down or ["the router"] * is_ahead
+        if not down and is_ahead:
+            return ["the router"]
+        return down
 
-    def _workers(self) -> list[Json]:
+    def _workers(self) -> list[StoredMember]:
         prefills = self.prefill_list()
         return [*self.record["members"].values(), *(prefills.record["members"].values() if prefills else ())]
 
-    def _balanced(self) -> Json:
+    def _destinations(self) -> dict[str, Destination]:
         members = self.record["members"].values()
         keys, limits = [one["key"] for one in members], [one["limit"] for one in members]
         key = next((one for one in (*self.record["keys"], *keys) if one in keys), None)
-        front = {"address": "127.0.0.1", "port": self.router["port"], "health": "/readiness", "out": False, "key": key}
+        limit = sum(filter(None, limits)) if all(limits) else None
         # The router sends each worker its own key, but between prefill and decode only passes the request's on.
-        front.update(key_paths=None if self.router["prefill"] else "/v1/models", limit=all(limits) and sum(limits))
-        return {"router": front}
+        key_paths = None if self.router["prefill"] else "/v1/models"
+        address = "127.0.0.1", self.router["port"]
+        return {"router": Destination(*address, "/readiness", limit, key, False, key_paths, is_router=True)}
 
 
-class PrefillList(Gateway):
-    """A prefill service's members of its decode service's gateway. It runs nothing of its own."""
+class PrefillList(MemberList):
+    """Lists a prefill service's replicas for the router of its decode service's gateway. It runs nothing itself."""
 
-    def status(self) -> Status:
-        return Status(running=True, starts_at_boot=True)
+    def is_running(self) -> bool:
+        gateway = self._gateway()
+        return bool(gateway and gateway.is_running())
 
     def is_serving(self) -> bool:
-        return bool((front := self._front()) and front.is_serving())
-
-    def is_loaded(self) -> bool:
-        return True
+        return self._serving_gateway() is not None
 
     def servers(self) -> dict[str, haproxy.Server]:
-        front = self._front()
-        return front.servers_of(self.record["members"]) if front and front.is_serving() else {}
+        gateway = self._serving_gateway()
+        return gateway.servers_of(self.record["members"]) if gateway else {}
 
-    def altered_members(self, servers: dict[str, haproxy.Server]) -> Iterator[Json]:
-        return iter(())
+    def open_requests(self, members: Sequence[str]) -> Callable[[], int]:
+        gateway = self._serving_gateway()
+        return gateway.open_requests(members) if gateway else lambda: 0
 
-    def open_requests(self, members: list[str]) -> Callable[[], int]:
-        front = self._front()
-        return front.open_requests(members) if front and front.is_serving() else lambda: 0
+    def prove(self, joining: Mapping[str, StoredMember]) -> None:
+        gateway = self._gateway()
+        _prove(gateway, joining, gateway)
 
-    def private_files(self, folder: str) -> dict[str, disk.File]:
-        return {}
-
-    def prove(self, joining: Json) -> None:
-        front = self._front()
-        _prove(front, joining, front)
-
-    def not_up(self, members: Json) -> list[str]:
-        front = self._front()
-        return front.not_up(members) if front else []
+    def not_up(self, members: Mapping[str, StoredMember]) -> list[str]:
+        gateway = self._gateway()
+        return gateway.not_up(members) if gateway else []
 
     def save(self) -> None:
         super().save()
-        if front := self._front():
-            front.save()
+        if gateway := self._gateway():
+            gateway.save()
 
-    def settle(self, must_reload: bool = False) -> None:
-        if front := self._front():
-            front.settle()
-
-    def start(self) -> None:
-        self.settle()
+    def settle(self) -> None:
+        if gateway := self._gateway():
+            gateway.settle()
 
     def apply_drains(self) -> None:
         self.settle()
-
-    def halt(self) -> None:
-        """Its members stay in service."""
 
     def take_down(self) -> None:
         self.record = {**self.record, "members": {}}
         self.save()
 
-    def _front(self) -> RoutedGateway | None:
-        record = self._store.find_gateway(self.record["release"]["feeds"]) or {}
-        return RoutedGateway(self._store, record) if record and record["release"].get("router") else None
+    def _gateway(self) -> RoutedGateway | None:
+        record = self._store.find_gateway(self.record["release"]["feeds"] or "")
+        settings = record["release"].get("router") if record else None
+        return RoutedGateway(self._store, record, settings) if record and settings else None
+
+    def _serving_gateway(self) -> RoutedGateway | None:
+        gateway = self._gateway()
+        return gateway if gateway and gateway.is_serving() else None
 
 
-def _prove(front: RoutedGateway | None, joining: Json, other_side: Gateway | None) -> None:
-    """A replica that finds no partner is let in, as no client can be served anyway, and is proven when one comes."""
-    for member in (one for one in joining.values() if one.get("pairing")):
-        healthy = router.workers(front.router["port"]) if front and front.is_serving() else {}
-        others = other_side.record["members"].values() if other_side else ()
+def _prove(gateway: RoutedGateway | None, joining: Mapping[str, StoredMember], other_side: MemberList | None) -> None:
+    """Has each joining side of a pair answer together with a partner.
+
+    A replica that finds none is let in, as no client can be served anyway, and is proved when one comes.
+    """
+    for member in joining.values():
+        if not member.get("pairing"):
+            continue
+        member["is_unproven"] = True
+        if not gateway or not other_side:
+            continue
+        healthy = router.workers(gateway.router["port"]) if gateway.is_serving() else {}
+        others = [one for one in other_side.record["members"].values() if not one["out"]]
         # One that has only just been let in may not be listed yet.
-        partners = [
-            one for one in others if not one["out"] and (one.get("is_unproven") or healthy.get(router.url_of(one)))
-        ]
-        unproven = [one for one in partners if one.get("is_unproven") and router.answers(one)]
-        tried = unproven or [one for one in partners if not one.get("is_unproven")][:1]
-        member["is_unproven"] = not (front and tried)
-        for partner in tried if front else ():
-            assert front and other_side
-            router.prove_pair(front.router, member, partner)
+        unproven = [one for one in others if one.get("is_unproven") and router.answers(one)]
+        proven = [one for one in others if not one.get("is_unproven") and healthy.get(router.url_of(one))]
+        for partner in unproven or proven[:1]:
+            router.prove_pair(gateway.router, member, partner)
+            member["is_unproven"] = False
             if partner.pop("is_unproven", False):
                 other_side.save()

@@ -1,4 +1,4 @@
-"""SGLang's router on this host: the workers that it is to have, and those that it has."""
+"""Tells SGLang's router which workers it is to have, and asks which it has."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ import signal
 import socket
 import subprocess
 import tempfile
-from typing import TYPE_CHECKING, Callable, Iterator
+from typing import TYPE_CHECKING, Callable, Iterator, Sequence
 
-from ..probing.server import NotYet, Server
+from ..probing.server import NotYet, Server, request_headers
 from ..shared.addresses import authority
-from ..shared.wire import HostError, Json
+from ..shared.wire import HostError
 from ..system import http
 from ..system.threads import comes_true
 
@@ -22,25 +22,31 @@ if TYPE_CHECKING:
 
 WORKERS = "workers.json"
 START_TIMEOUT = 60
+_HEALTH_TIMEOUT = 30
 
 
 def url_of(member: StoredMember) -> str:
     return "http://" + authority(member["address"], member["port"])
 
 
-def workers_file(members: list[Json]) -> str:
-    """In the form that the router takes, with `health` for the keeper."""
+def workers_file(members: Sequence[StoredMember]) -> str:
+    """Lists the members in the form that the router takes, with `health` for the script that keeps its list."""
     workers = []
     for member in (member for member in members if not member["out"]):
-        pairing = member.get("pairing") or {}
-        worker = {"url": url_of(member), "api_key": member["key"], "health": member["health"]}
-        worker.update(worker_type=pairing.get("side"), bootstrap_port=pairing.get("bootstrap_port"))
+        pairing = member.get("pairing")
+        worker = {
+            "url": url_of(member),
+            "api_key": member["key"],
+            "health": member["health"],
+            "worker_type": pairing["side"] if pairing else None,
+            "bootstrap_port": pairing.get("bootstrap_port") if pairing else None,
+        }
         workers.append(worker)
-    return json.dumps(sorted(workers, key=lambda one: one["url"]), indent=1) + "\n"
+    return json.dumps(sorted(workers, key=lambda one: str(one["url"])), indent=1) + "\n"
 
 
 def workers(port: int) -> dict[str, bool]:
-    """Whether each is healthy, by URL. Raises OSError if the router does not answer."""
+    """Returns whether each worker is healthy, by URL. Raises OSError if the router does not answer."""
     try:
         return {
             one["url"]: one["is_healthy"]
@@ -51,8 +57,11 @@ def workers(port: int) -> dict[str, bool]:
 
 
 def answers(member: StoredMember) -> bool:
-    probe = {"health_endpoint": member["health"], "request_timeout": 30}
-    return Server({"bind": member["address"], "port": member["port"]}, probe, member["key"]).health() == 200
+    """Tells whether a member's health route says that it is up."""
+    address, headers = (member["address"], member["port"]), request_headers(member["key"])
+    with contextlib.suppress(OSError):
+        return http.exchange(address, member["health"], _HEALTH_TIMEOUT, headers=headers).status == 200
+    return False
 
 
 def is_ready(port: int) -> bool:
@@ -73,6 +82,7 @@ def wait_until(holds: Callable[[], bool], problem: str, log: Callable[[], list[s
 
 def prove_pair(router: StoredRouter, member: StoredMember, partner: StoredMember) -> None:
     """Generates through a router of the two's own, so that no client meets a release before it has passed."""
+    assert member["pairing"]
     probe = member["pairing"]["probe"]
     with _trial_router(router, [member, partner]) as port:
         wait_until(lambda: is_ready(port), "did not take the replica and its partner")
@@ -89,7 +99,7 @@ def prove_pair(router: StoredRouter, member: StoredMember, partner: StoredMember
 
 
 @contextlib.contextmanager
-def _trial_router(router: StoredRouter, members: list[Json]) -> Iterator[int]:
+def _trial_router(router: StoredRouter, members: Sequence[StoredMember]) -> Iterator[int]:
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
         ports = [str(held.getsockname()[1]) for held in (one, other)]
     with tempfile.NamedTemporaryFile("w") as listed:

@@ -1,4 +1,4 @@
-"""All that a gateway needs and that can be done while the one before it still serves."""
+"""Prepares all that a gateway needs, as far as that can be done while the one before it still serves."""
 
 from __future__ import annotations
 
@@ -7,36 +7,31 @@ import shutil
 from typing import TYPE_CHECKING
 
 from ..shared.layout import UNKNOWN_FLAG
-from ..shared.wire import Call, HostError, Json
+from ..shared.wire import Call, HostError
 from ..staging import access, flag_check, stage
 from ..state.store import Store
 from ..system import commands, disk, processes
 from ..system.threads import exclusively
 from . import haproxy
-from .proxy import gateway_of
+from .changes import updated_record
+from .kinds import open_gateway
 
 if TYPE_CHECKING:
-    from ..shared.records import StoredGatewayRelease, StoredRouter
+    from ..shared.records import GatewaySettings, StoredRouter
     from ..shared.supplies import Supervisor
 
 
-def stage_gateway(
-    call: Call,
-    store: Store,
-    release: StoredGatewayRelease,
-    keys: list[str],
-    pem: str | None,
-    supervisor: Supervisor | None,
-) -> Json:
+def stage_gateway(call: Call, store: Store, settings: GatewaySettings, supervisor: Supervisor | None) -> None:
     """Has this host's own HAProxy judge the configuration, while the one before it still serves."""
-    if release.get("feeds"):
-        return {}
-    if release.get("router"):
+    release = settings["release"]
+    if release["feeds"]:
+        return
+    if release["router"]:
         _stage_router(call, store, release["name"], release["router"])
     if not processes.can_bind(release["bind"]):
         fix = "set `gateway.bind` to one of the host's addresses, or to 0.0.0.0"
         raise HostError("bad-bind", f"{release['bind']} is not an address of this host", fix)
-    gateway = gateway_of(store, {"name": release["name"], "release": release, "keys": keys, "pem": pem, "members": {}})
+    gateway = open_gateway(store, updated_record(None, settings, source=""))
     stage.ensure_supervisor(store, supervisor)
     trial = f"{store.root}/.trial-{release['name']}"
     program = [release["program"], "-c", "-f", haproxy.CONFIG]
@@ -57,17 +52,18 @@ def stage_gateway(
     if status:
         fix = "it has to be version 2.6 or newer, built with OpenSSL; its output says more"
         raise HostError("gateway-refused", "HAProxy refuses the configuration", fix, [*map(gateway.redactor(), output)])
-    return {}
 
 
 def _stage_router(call: Call, store: Store, name: str, router: StoredRouter) -> None:
-    running = (store.find_gateway(name) or {}).get("release", {}).get("router") or {}
-    for key in ("port", "metrics_port"):
-        found = processes.listeners_on("127.0.0.1", router[key])
-        if found and router[key] not in (running.get("port"), running.get("metrics_port")):
-            message = f"the router needs port {router[key]}, which {processes.describe_holders(found)[found[0]]} holds"
+    record = store.find_gateway(name)
+    deployed = record["release"].get("router") if record else None
+    own_ports = (deployed["port"], deployed["metrics_port"]) if deployed else ()
+    for key, port in (("port", router["port"]), ("metrics_port", router["metrics_port"])):
+        found = processes.listeners_on("127.0.0.1", port)
+        if found and port not in own_ports:
+            message = f"the router needs port {port}, which {processes.describe_holders(found)[found[0]]} holds"
             raise HostError("port-taken", message, f"stop it, or set the gateway's `router.{key}`")
-    if router["install"]:
+    if router["install"] and router["environment"]:
         from ..staging import environments
 
         with exclusively(router["environment"]):
@@ -76,7 +72,7 @@ def _stage_router(call: Call, store: Store, name: str, router: StoredRouter) -> 
 
 
 def _try_router(program: str, *arguments: str) -> None:
-    """With the mistake that we add to its arguments, it parses them all and starts nothing."""
+    """Has the router parse its arguments. We add a mistake to them, so that it starts nothing."""
 
     def refusal(start: list[str]) -> list[str]:
         said = commands.run([*start, *arguments, UNKNOWN_FLAG], 120)[1][-1:] or ["it printed nothing"]

@@ -24,7 +24,8 @@ _WATCHING_SECONDS = 15
 
 
 class Generation(NamedTuple):
-    outcome: Literal["generates", "busy", "hung", "not-answering", "failing"]
+    # Neither a busy nor an occupied server had room for the request. Only a busy one has counters that advance.
+    outcome: Literal["generates", "busy", "occupied", "hung", "not-answering", "failing"]
     # A sentence about the server, unless it generates. It may quote the server, and is not redacted.
     detail: str
     figures: Figures
@@ -71,7 +72,9 @@ class _Attempt:
         except HostError as error:
             if error.code == "hung":
                 return Generation("hung", "it runs, but generates nothing in the time allowed", self._figures)
-            return Generation("busy" if error.code == "busy" else "failing", error.message, self._figures)
+            if error.code == "busy":
+                return Generation("busy", error.message, self._figures)
+            return Generation("occupied" if error.code == "occupied" else "failing", error.message, self._figures)
         return Generation("generates", "", self._figures)
 
     def _request_and_watch(self) -> None:
@@ -84,12 +87,12 @@ class _Attempt:
         try:
             self._request()
         except NotYet as error:
-            if error.status == 429:
-                raise _busy("it turns further requests away") from None
             if error.status and not self._figures["is_idle"]:
                 # A refusal comes at once, and the counters need time to move.
                 time.sleep(min(self._timeout, _WATCHING_SECONDS))
             self._raise_if_busy(readings[-1])
+            if error.status == 429:
+                raise HostError("occupied", "it turns further requests away", "") from None
             raise
         except HostError as error:
             if error.code == "hung":
@@ -126,9 +129,9 @@ class _Attempt:
         before = samples(earlier_metrics, self._metrics["progress"])
         after = samples(self._server.metrics(), self._metrics["progress"])
         if before and after and before != after:
-            raise _busy("it is generating for others, and had no room for one more request")
+            raise HostError("busy", "it is generating for others, and had no room for one more request", "")
         if not before and self._has_other_requests():
-            raise _busy("it has other requests, and no counter that tells whether they advance")
+            raise HostError("occupied", "it has other requests, and no counter that tells whether they advance", "")
 
     def _has_other_requests(self) -> bool:
         if not self._figures["is_idle"]:
@@ -138,10 +141,6 @@ class _Attempt:
         # The engine has no metrics at all, so its connections have to tell.
         pid = next(iter(self._runner.pids(self._runner.status())), 0)
         return processes.has_clients(pid, self._release["port"]) and self._server.health(_HEALTH_TIMEOUT) == 200
-
-
-def _busy(detail: str) -> HostError:
-    return HostError("busy", detail, "")
 
 
 def _gauge(metrics: str, names: Sequence[str]) -> list[float]:

@@ -41,7 +41,7 @@ class _Real(NamedTuple):
 
 
 def note(
-    runner: Runner, release: StoredRelease, status: Status, secrets: Secrets, server: Server, model: str
+    runner: Runner, release: StoredRelease, status: Status, secrets: Secrets, server: Server, model: str | None
 ) -> Launch:
     """Records how a server looks just after it has proved itself."""
     served = server.served_models()

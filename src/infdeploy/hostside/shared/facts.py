@@ -131,6 +131,8 @@ class SeenReplica(TypedDict):
     # None if its first start failed. The probe is None too until the release has proved itself.
     release: StoredRelease | None
     probe: StoredProbe | None
+    # The release that a switch was cut short on the way to, if that may be the one that runs.
+    pending: StoredRelease | None
     launch: Launch
     deviations: list[SeenDeviation]
     lost_models: Sequence[str]
@@ -197,4 +199,6 @@ class SeenHost(TypedDict):
     listeners: Sequence[SeenListener]
     busy_internal_ports: Sequence[int]
     replicas: Sequence[SeenReplica]
+    # The damaged files of each replica and gateway that has some. Those are listed nowhere else.
+    damaged: Mapping[str, Sequence[str]]
     gateways: SeenGateways

@@ -25,6 +25,7 @@ def expand_home(path: str, home: str) -> str:
 class Layout:
     def __init__(self, root: str) -> None:
         self.root = root
+        self.lock_file = f"{root}/lock"
         self.replicas = f"{root}/replicas"
         self.models = f"{root}/models"
         self.homes = f"{root}/homes"
@@ -36,11 +37,17 @@ class Layout:
     def replica(self, name: str) -> str:
         return f"{self.replicas}/{name}"
 
+    def stored_secrets(self, name: str) -> str:
+        return f"{self.replica(name)}/secrets.json"
+
     def secrets_file(self, name: str) -> str:
         return f"{self.replica(name)}/secrets.env"
 
     def key_file(self, name: str, is_whole_config: bool = False) -> str:
         return f"{self.replica(name)}/{'config.toml' if is_whole_config else 'key.yaml'}"
+
+    def last_switch(self, name: str) -> str:
+        return f"{self.replica(name)}/last-switch.json"
 
     def withdrawn_mark(self, name: str) -> str:
         return f"{self.replica(name)}/withdrawn"

@@ -286,14 +286,19 @@ class StoredMember(NewMember):
     is_unproven: NotRequired[bool]
 
 
-class GatewayRecord(TypedDict):
+class GatewaySettings(TypedDict):
+    """Holds all that the files say of a gateway."""
+
+    release: StoredGatewayRelease
+    # The keys that clients may send, and the certificate with its key.
+    keys: Sequence[str]
+    pem: str | None
+
+
+class GatewayRecord(GatewaySettings):
     """Is a gateway's `gateway.json`."""
 
     name: str
     source: str
     created: float
-    release: StoredGatewayRelease
-    # The keys that clients may send, and the certificate with its key.
-    keys: Sequence[str]
-    pem: str | None
     members: dict[str, StoredMember]

@@ -19,6 +19,8 @@ MARK = "infdeploy> "
 HEARTBEAT_SECONDS = 5
 # The code of a failure to reach a hub or a registry. The operator's machine may then try in the host's place.
 UNREACHABLE = "no-route"
+# The code of a call to go on with a rank's switch that began over an earlier connection.
+SWITCH_FORGOTTEN = "switch-forgotten"
 
 
 class HostError(Exception):

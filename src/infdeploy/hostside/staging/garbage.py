@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Iterator, Sequence, cast
 from ..containers import docker
 from ..downloads.snapshots import Snapshot
 from ..downloads.weights import pinned_models
-from ..shared.wire import Call
+from ..shared.wire import Call, HostError
 from ..state import ledger
 from ..state.store import Store
 from ..system import commands, disk
@@ -50,6 +50,9 @@ def collect(
 
 
 def _kept_releases(store: Store) -> list[StoredRelease]:
+    for path in (path for name in store.names() for path in store.damaged_files(name)):
+        message = f"{path} is damaged, so there is no telling what is in use"
+        raise HostError("state-damaged", message, "rebuild it with `infdeploy up --force`")
     return [
         store.release(state["name"], release_id)
         for state in store.states()

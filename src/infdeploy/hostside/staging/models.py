@@ -124,10 +124,14 @@ def fetch_model(call: Call, store: Store, model: Model, env: Mapping[str, str] |
 def receive(call: Call, store: Store, path: str, size: int, offset: int, data: str) -> None:
     """Appends one piece of a blob from the operator's machine. The last piece verifies it."""
     blob = Blob(path, size)
+    if not blob.is_missing():
+        return
     with accounts.acting_as_owner_of(path), blob.appending() as stream:
-        if stream.tell() != offset:
+        piece = base64.b64decode(data)
+        if not offset <= stream.tell() <= offset + len(piece):
             raise HostError("damaged-download", f"something else is writing {blob.partial}", "run again")
-        stream.write(base64.b64decode(data))
+        # The piece is sent again if its reply was lost, and then some or all of it is there.
+        stream.write(piece[stream.tell() - offset :])
         stream.flush()
         if stream.tell() >= size:
             blob.finish()

@@ -26,7 +26,7 @@ class Secrets:
 
     def __init__(self, layout: Layout, name: str) -> None:
         self._layout, self._name = layout, name
-        self._path = f"{layout.replica(name)}/secrets.json"
+        self._path = layout.stored_secrets(name)
         stored = disk.read_json(self._path) or {}
         self.values: dict[str, str] = stored.get("values", {})
         self._retired: list[str] = stored.get("retired", [])

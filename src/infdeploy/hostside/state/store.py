@@ -39,9 +39,9 @@ class Store(Layout):
             )
 
     def lock(self, holder: str) -> None:
-        """Held until this process ends, so it cannot go stale."""
+        """Locks the host until this process ends, so that the lock cannot go stale."""
         os.makedirs(self.root, exist_ok=True)
-        descriptor = os.open(f"{self.root}/lock", os.O_RDWR | os.O_CREAT, 0o600)
+        descriptor = os.open(self.lock_file, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -66,7 +66,20 @@ class Store(Layout):
         return sorted(os.listdir(self.replicas)) if os.path.isdir(self.replicas) else []
 
     def states(self) -> list[ReplicaState]:
-        return [state for state in map(self.find_state, self.names()) if state]
+        """Lists the replicas whose records are whole. `damaged_files` names what is wrong with the others."""
+        whole = (name for name in self.names() if not self.damaged_files(name))
+        return [state for state in map(self.find_state, whole) if state]
+
+    def damaged_files(self, name: str) -> list[str]:
+        """Lists the records of a replica or a gateway that are empty, cut short or, though needed, gone."""
+        records = [self.state_file(name), self.stored_secrets(name), self.gateway_record(name)]
+        damaged = [path for path in records if os.path.exists(path) and not disk.is_whole_json(path)]
+        state = None if self.state_file(name) in damaged else self.find_state(name)
+        if state:
+            ids = [state["current"], state["pending"], *(entry["id"] for entry in state["releases"])]
+            paths = (self.release_file(name, one) for one in dict.fromkeys(ids) if one)
+            damaged += [path for path in paths if not disk.is_whole_json(path)]
+        return damaged
 
     def find_state(self, name: str) -> ReplicaState | None:
         state: ReplicaState | None = disk.read_json(self.state_file(name))
@@ -86,7 +99,9 @@ class Store(Layout):
         disk.write_json(self.state_file(state["name"]), state)
 
     def gateways(self) -> list[GatewayRecord]:
-        return [record for record in map(self.find_gateway, self.names()) if record]
+        """Lists the gateways whose records are whole."""
+        whole = (name for name in self.names() if disk.is_whole_json(self.gateway_record(name)))
+        return [self.gateway(name) for name in whole]
 
     def find_gateway(self, name: str) -> GatewayRecord | None:
         record: GatewayRecord | None = disk.read_json(self.gateway_record(name))
@@ -100,10 +115,10 @@ class Store(Layout):
         return record
 
     def release(self, name: str, release_id: str) -> StoredRelease:
-        path = self._release_path(name, release_id)
+        path = self.release_file(name, release_id)
         release: StoredRelease | None = disk.read_json(path)
         if release is None:
-            raise HostError("state-damaged", f"{path} is missing", "restore that file from a backup")
+            raise HostError("state-damaged", f"{path} is missing", "rebuild it with `infdeploy up --force`")
         return release
 
     def current_release(self, state: ReplicaState) -> StoredRelease:
@@ -116,8 +131,11 @@ class Store(Layout):
         ids = dict.fromkeys([state["current"], state["pending"]])
         return [self.release(state["name"], release_id) for release_id in ids if release_id]
 
+    def kept_releases(self, state: ReplicaState) -> list[StoredRelease]:
+        return [self.release(state["name"], entry["id"]) for entry in state["releases"]]
+
     def add_release(self, release: StoredRelease) -> None:
-        disk.write_json(self._release_path(release["name"], release["id"]), release)
+        disk.write_json(self.release_file(release["name"], release["id"]), release)
 
     def drop_unlisted_releases(self, state: ReplicaState) -> None:
         folder = f"{self.replica(state['name'])}/releases"
@@ -164,7 +182,7 @@ class Store(Layout):
                     entries.append(json.loads(line))
         return entries
 
-    def _release_path(self, name: str, release_id: str) -> str:
+    def release_file(self, name: str, release_id: str) -> str:
         return f"{self.replica(name)}/releases/{release_id}.json"
 
 
@@ -199,3 +217,9 @@ def is_follower(release: StoredRelease) -> bool:
     """Tells whether it is a rank other than 0, which takes no requests."""
     group = release.get("group")
     return bool(group and group["rank"])
+
+
+def has_launcher(release: StoredRelease) -> bool:
+    """Tells whether a role's script runs the server and places its work, as for Ray."""
+    group = release.get("group")
+    return bool(group and group["has_launcher"])

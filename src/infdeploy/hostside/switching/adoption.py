@@ -19,7 +19,8 @@ from ..unmanaged import find
 from ..unmanaged.restarters import _program
 
 if TYPE_CHECKING:
-    from ..shared.records import Run, StoredProbe, StoredRelease
+    from ..shared.records import KeptRelease, Run, StoredProbe, StoredRelease
+    from ..shared.unmanaged import UnmanagedServer
 
 _HEALTH_ROUTES = ("/health", "/v1/models", "/")
 
@@ -33,12 +34,17 @@ def enrol(
     api_key: str | None,
     source: str,
     run: Run,
-) -> Json:
+) -> None:
+    """Records how to start a hand-run server again, and makes it the replica's current release."""
+    name = release["name"]
+    earlier = store.find_state(name)
+    if earlier and earlier["current"]:
+        # The reply to this very call was lost.
+        return
     entry = next((one for one in find.servers(store) if (one["pid"], one["port"]) == (pid, release["port"])), None)
     if entry is None:
         raise HostError("server-gone", "the hand-run server has ended since it was seen", "run the command again")
-    name = release["name"]
-    release, probe, model, warnings = _as_it_answers(release, probe, api_key)
+    release, probe, model = _as_it_answers(call, release, probe, api_key)
     disk.write_json(record_path(store, name), _record(entry), 0o600)
     if release["api_key"] and api_key:
         secrets = Secrets(store, name)
@@ -47,31 +53,26 @@ def enrol(
             disk.write(path, file)
     store.add_release(release)
     state = new_state(release, source)
-    kept = {
-        "id": release["id"],
-        "probe": probe,
-        "run": run["run"],
-        "at": state["created"],
-        "first_at": state["created"],
-    }
+    now = state["created"]
+    kept: KeptRelease = {"id": release["id"], "probe": probe, "run": run["run"], "at": now, "first_at": now}
     store.save({**state, "releases": [kept], "current": release["id"], "model": model})
-    return {"warnings": warnings}
 
 
-def disown(call: Call, store: Store, name: str) -> Json:
-    """A server that was not replaced after all is its owner's again. One that is down keeps its record."""
-    state = store.find_state(name) or {}
-    release = store.release(name, state["current"]) if state and state["current"] and not state["pending"] else {}
-    if release.get("runtime") == BY_HAND and release["port"] in {one["port"] for one in find.servers(store)}:
+def disown(call: Call, store: Store, name: str) -> None:
+    """Gives a server that was not replaced after all back to its owner. One that is down keeps its record."""
+    state = store.find_state(name)
+    if not state or not state["current"] or state["pending"]:
+        return
+    release = store.current_release(state)
+    if release["runtime"] == BY_HAND and release["port"] in {one["port"] for one in find.servers(store)}:
         disk.delete(store.state_file(name))
         shutil.rmtree(store.replica(name))
-    return {}
 
 
 def _as_it_answers(
-    release: StoredRelease, probe: StoredProbe, api_key: str | None
-) -> tuple[Json, Json, str, list[Json]]:
-    """When it is started again, it is held only to what it can do now."""
+    call: Call, release: StoredRelease, probe: StoredProbe, api_key: str | None
+) -> tuple[StoredRelease, StoredProbe, str]:
+    """Returns a release, a probe and a model that ask no more of the server than it can do now."""
     answering = (
         route
         for route in (probe["health_endpoint"], *_HEALTH_ROUTES)
@@ -82,7 +83,9 @@ def _as_it_answers(
         raise HostError("not-ready", "the hand-run server does not answer, so it is nothing to go back to", fix)
     probe = {**probe, "health_endpoint": route, "checks": [], "model_is_certain": False, "warmup_requests": 1}
     model, problem = probe["model"], ""
-    for key in dict.fromkeys([None, api_key]) if probe["task"] != "none" else ():
+    if probe["task"] == "none":
+        return release, probe, model
+    for key in dict.fromkeys([None, api_key]):
         server = Server(release, probe, key)
         try:
             model = server.model_name()
@@ -90,13 +93,13 @@ def _as_it_answers(
         except (HostError, NotYet) as error:
             problem = str(error).partition(":")[0]
         else:
-            return {**release, "api_key": {"by_hand": "its own"} if key else None}, probe, model, []
+            return {**release, "api_key": {"by_hand": "its own"} if key else None}, probe, model
     fix = "if that is for its key, clients will need the service's `api_key` from now on"
-    warning = HostError("old-server-unproven", f"the hand-run server ran no request of ours ({problem})", fix)
-    return release, {**probe, "task": "none"}, model, [warning.to_json()] if problem else []
+    call.warn(HostError("old-server-unproven", f"the hand-run server ran no request of ours ({problem})", fix))
+    return release, {**probe, "task": "none"}, model
 
 
-def _record(entry: Json) -> Json:
+def _record(entry: UnmanagedServer) -> Json:
     record: Json = dict.fromkeys(("unit", "container", "process"))
     if unit := entry["unit"]:
         record["unit"] = {

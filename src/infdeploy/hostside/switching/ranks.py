@@ -1,170 +1,185 @@
-"""
-One host's part in the switch of a replica that spans hosts. The operator calls each phase on all of them in turn.
+"""One host's part in the switch of a replica that spans hosts. The operator calls each phase on all of them in turn.
 
-No host can finish such a switch alone. If the operator disappears the journal stays open, for the next run to settle.
+No host can finish such a switch alone. If the connection breaks, the journal stays open and the switch begins anew.
 """
 
 from __future__ import annotations
 
 import contextlib
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Mapping
 
 from ..runtimes import runner_for
-from ..shared.wire import Call, HostError, Json
-from ..state import overrides
-from ..state.store import Store, find_kept, is_follower, new_state
+from ..shared.wire import SWITCH_FORGOTTEN, Call, HostError
+from ..state.store import Store, is_follower, kept
 from ..system import disk
-from . import switch as switching
 from .readiness import Readiness
 from .replica import Replica
 from .speed_gate import SpeedGate
 
 if TYPE_CHECKING:
-    from ..shared.records import Run
+    from ..shared.records import Run, StoredProbe, StoredRelease
+    from ..shared.switches import Order, Switched
 
 # Beyond its time to load, rank 0 has requests to answer.
 _JUDGING_SECONDS = 3600
-_under_way: dict[str, _Switch] = {}
 
 
-def switch_rank(call: Call, store: Store, name: str, phase: str, **arguments: Any) -> Json:
-    if phase == "begin":
-        _under_way[name] = _Switch(call, store, name)
-    switch = _under_way[name]
-    if phase != "stop_waiting":
-        switch.send = call.send
-    return getattr(switch, phase)(**arguments) or {}
+class _RankSwitch:
+    """Holds a rank's switch between its phases."""
+
+    def __init__(self, call: Call, store: Store, order: Order, fallback_id: str | None) -> None:
+        # Progress is sent as part of whichever phase is running.
+        self.phase_call = call
+        self.replica = Replica.for_order(Call(lambda news: self.phase_call.send(news), call.operator_gone), store, order)
+        self.store, self.order, state = store, order, self.replica.state
+        self.target = self.replica.target_of(order)
+        self.found_current, self.found_pending = state["current"], state["pending"]
+        releases = store.kept_releases(state)
+        self.fallback = next((one for one in releases if (one.get("group") or one)["id"] == fallback_id), None)
+        # What the phases lead to: the target, or after `turn_rank_back` the fallback. None is nothing.
+        self.goal: tuple[StoredRelease, StoredProbe] | None = None
+        self.is_turned_back = False
+        self.is_over = threading.Event()
+        self.gate: SpeedGate | None = None
+        self.readiness: Readiness | None = None
+        self.proof: Switched = {"kind": "switched", "model": None, "answers": [], "speed": None}
+
+    def is_called_off(self) -> bool:
+        return self.is_over.is_set() or self.phase_call.operator_gone.is_set()
+
+    def record(self, outcome: str, cause: str | None = None) -> None:
+        run: Run = {**self.order["run"], "cause": cause} if cause else self.order["run"]
+        action = "switch" if self.target else "stop"
+        self.store.record(run, self.replica.state, action, outcome, self.order["target"], self.found_current)
 
 
-class _Switch:
-    def __init__(self, call: Call, store: Store, name: str) -> None:
-        # Progress belongs to the phase that is running.
-        self.send = call.send
-        self._call = Call(lambda event: self.send(event), call.operator_gone)
-        self._store, self._name = store, name
-        self._over = threading.Event()
-        self._gate: SpeedGate | None = None
-        self._readiness: Readiness | None = None
-        self._proof: Json = {}
-        self._copies: dict[str, str] = {}
+_under_way: dict[str, _RankSwitch] = {}
 
-    def begin(
-        self,
-        run: Run,
-        new: Json | None,
-        kept: str | None,
-        fallback: str | None,
-        secrets: dict[str, str],
-        drain: float | None,
-    ) -> Json:
-        """
-        All that can be done while the old release serves. It is to run `new`, or the release `kept`, or nothing.
 
-        `fallback` is the id of the group to return to, or of the release where that had none.
-        """
-        store, name = self._store, self._name
-        state = self._state = store.find_state(name) or (new_state(new["release"], new["source"]) if new else {})
-        self._run, self._found = run, (state["current"], state["pending"])
-        self._source: str = (new or state)["source"]
-        self._keep: int = new["keep"] if new else len(state["releases"])
-        self._overrides: list[str] = new["set_aside"] if new else []
-        self._release = new["release"] if new else store.release(name, kept) if kept else None
-        self._probe = new["probe"] if new else (find_kept(state, kept or "") or {}).get("probe", {})
-        releases = (store.release(name, entry["id"]) for entry in state["releases"])
-        self._fallback = next((one for one in releases if (one.get("group") or one)["id"] == fallback), None)
-        self._target = self._release["id"] if self._release else None
-        replica = self._replica = Replica(self._call, store, state, run)
-        if self._release:
-            switching.check_it_can_start(store, state, self._release)
-            store.add_release(self._release)
-        replica.keep_hand_edits(*filter(None, [self._release]))
-        replica.drain(self._probe.get("drain_timeout") if drain is None else drain)
-        if new and self._fallback and not is_follower(self._fallback) and not is_follower(new["release"]):
-            self._gate = switching.speed_gate_for(self._call, store, replica, self._fallback, self._probe)
-        if self._release or self._fallback:
-            try:
-                replica.prepare(self._release or self._fallback or {}, self._fallback, secrets)
-            except BaseException:
-                replica.drafts.close()
-                raise
-        self._record("interrupted")
-        return {"has_fallback": self._fallback is not None}
+def begin_rank(call: Call, store: Store, order: Order, fallback_id: str | None, tokens: Mapping[str, str]) -> bool:
+    """Does all that can be done while the old release serves. Returns whether the host has the fallback.
 
-    def abandon(self, cause: str) -> Json:
-        """Another rank could not begin, so nothing has been stopped."""
-        self._replica.drafts.close()
-        self._store.save({**self._state, "pending": self._found[1]})
-        self._record("failed", cause)
-        return self._replica.report
+    `fallback_id` is the id of the group to return to, or of the release where that had none. `tokens` are the secrets
+    that were generated for this start.
+    """
+    switch = _under_way[order["name"]] = _RankSwitch(call, store, order, fallback_id)
+    replica, target, fallback = switch.replica, switch.target, switch.fallback
+    if target:
+        switch.goal = target.release, target.probe
+        replica.accept(target)
+    else:
+        replica.keep_hand_edits()
+    replica.drain(target.probe["drain_timeout"] if target and order["drain"] is None else order["drain"])
+    if target and fallback and order["judges_speed"] and not is_follower(fallback) and not is_follower(target.release):
+        switch.gate = replica.speed_gate(fallback, target.probe)
+    journalled = target.release if target else fallback
+    if journalled:
+        try:
+            replica.prepare(journalled, fallback, {**tokens, **(target.secrets if target else {})})
+        except BaseException:
+            replica.drafts.close()
+            raise
+    switch.record("interrupted")
+    return fallback is not None
 
-    def stop(self) -> None:
-        self._over.clear()
-        self._copies.update(overrides.set_aside(self._store, self._overrides, self._name, self._run["run"]))
-        if self._release:
-            self._replica.stop_for(self._release)
+
+def abandon_rank(call: Call, store: Store, name: str, cause: str) -> None:
+    """Ends a switch before anything has been stopped, because another rank could not begin."""
+    switch = _resume(call, name)
+    switch.replica.drafts.close()
+    store.save({**switch.replica.state, "pending": switch.found_pending})
+    switch.record("failed", cause)
+
+
+def stop_rank(call: Call, store: Store, name: str) -> None:
+    switch = _resume(call, name)
+    switch.is_over.clear()
+    if switch.target and not switch.is_turned_back:
+        switch.replica.set_aside(switch.target.set_aside)
+    if switch.goal:
+        switch.replica.stop_for(switch.goal[0])
+    else:
+        switch.replica.take_down()
+
+
+def start_rank(call: Call, store: Store, name: str) -> None:
+    switch = _resume(call, name)
+    if switch.goal:
+        switch.readiness = switch.replica.launch(*switch.goal)
+
+
+def await_rank(call: Call, store: Store, name: str) -> None:
+    """Proves rank 0. Any other rank only has to last until `stop_awaiting_rank`."""
+    switch = _resume(call, name)
+    if not switch.goal or not switch.readiness:
+        return
+    release, probe = switch.goal
+    group = release.get("group")
+    if not is_follower(release):
+        switch.proof = switch.replica.prove(release, probe, switch.readiness, switch.gate, switch.is_called_off)
+    elif group and not group["is_claim"]:
+        with switch.replica.explaining(release):
+            switch.readiness.watch(probe["timeout"] + _JUDGING_SECONDS, switch.is_called_off)
+
+
+def stop_awaiting_rank(call: Call, store: Store, name: str) -> None:
+    """Makes `await_rank` return. That is still running, and goes on sending the progress."""
+    _find(name).is_over.set()
+
+
+def confirm_rank(call: Call, store: Store, name: str) -> None:
+    """Checks that a follower is at work, now that rank 0 has generated."""
+    switch = _resume(call, name)
+    if not switch.goal or not is_follower(switch.goal[0]):
+        return
+    release, probe = switch.goal
+    with switch.replica.explaining(release):
+        if not runner_for(store, release).status().running:
+            raise HostError("exited", "rank 0 serves without this rank", "its log says why")
+        switch.replica.require_gpu_use(release, probe)
+
+
+def commit_rank(call: Call, store: Store, name: str) -> Switched:
+    switch = _resume(call, name)
+    with contextlib.closing(switch.replica.drafts):
+        if switch.target:
+            switch.replica.commit(switch.target, switch.proof)
         else:
-            self._replica.take_down()
+            switch.replica.close_journal(switch.found_current)
+    if not switch.target or is_follower(switch.target.release):
+        disk.delete(store.withdrawn_mark(name))
+    switch.record("done")
+    return switch.proof
 
-    def start(self) -> None:
-        if self._release:
-            self._readiness = self._replica.launch(self._release, self._probe)
 
-    def wait(self) -> None:
-        release, readiness = self._release, self._readiness
-        if not release or not readiness:
-            return
-        if not is_follower(release):
-            self._proof = self._replica.prove(release, self._probe, readiness, self._gate, self._is_over)
-        elif not release["group"]["is_claim"]:
-            with self._replica.explaining(release):
-                readiness.watch(self._probe["timeout"] + _JUDGING_SECONDS, self._is_over)
+def turn_rank_back(call: Call, store: Store, name: str, restores: bool) -> None:
+    """Makes the phases from here on lead to the fallback or, unless it `restores`, to nothing."""
+    switch = _resume(call, name)
+    switch.replica.drafts.give_up_reserve()
+    switch.replica.bring_overrides_back()
+    switch.is_turned_back, switch.goal, switch.gate, switch.readiness = True, None, None, None
+    if restores and switch.fallback:
+        switch.goal = switch.fallback, kept(switch.replica.state, switch.fallback["id"])["probe"]
+        call.progress("restoring", f"release {switch.fallback['id']}")
 
-    def stop_waiting(self) -> None:
-        self._over.set()
 
-    def confirm(self) -> None:
-        """Rank 0 has generated, so every rank has to be at work."""
-        if self._release and is_follower(self._release):
-            with self._replica.explaining(self._release):
-                if not runner_for(self._store, self._release).status().running:
-                    raise HostError("exited", "rank 0 serves without this rank", "its log says why")
-                self._replica.require_gpu_use(self._release, self._probe)
+def give_rank_up(call: Call, store: Store, name: str, cause: str) -> None:
+    """Closes the journal of a switch that was turned back."""
+    switch = _resume(call, name)
+    with contextlib.closing(switch.replica.drafts):
+        switch.replica.close_journal(switch.goal[0]["id"] if switch.goal else switch.found_current)
+    switch.record("rolled_back" if switch.goal else "failed", cause)
 
-    def commit(self) -> Json:
-        with contextlib.closing(self._replica.drafts):
-            if self._release:
-                self._state["source"] = self._source
-                self._replica.commit(self._release, self._probe, {"model": None, **self._proof}, self._keep)
-            else:
-                self._replica.close_journal()
-        if not self._release or is_follower(self._release):
-            disk.delete(self._store.withdrawn_mark(self._name))
-        self._record("done")
-        self._replica.report["backups"] += self._copies.values()
-        return {**self._proof, **self._replica.report}
 
-    def turn_back(self, restores: bool) -> None:
-        """From here on the phases lead to the fallback, or to nothing."""
-        self._replica.drafts.give_up_reserve()
-        overrides.bring_back(self._copies)
-        self._overrides = []
-        self._release, self._gate, self._readiness = self._fallback if restores else None, None, None
-        if self._release:
-            self._probe = (find_kept(self._state, self._release["id"]) or {}).get("probe", {})
-            self._call.progress("restoring", f"release {self._release['id']}")
+def _resume(call: Call, name: str) -> _RankSwitch:
+    switch = _find(name)
+    switch.phase_call = call
+    return switch
 
-    def give_up(self, cause: str) -> Json:
-        with contextlib.closing(self._replica.drafts):
-            self._replica.close_journal(current=self._release["id"] if self._release else self._found[0])
-        self._record("rolled_back" if self._release else "failed", cause)
-        return self._replica.report
 
-    def _is_over(self) -> bool:
-        return self._over.is_set() or self._call.operator_gone.is_set()
-
-    def _record(self, outcome: str, cause: str | None = None) -> None:
-        run = {**self._run, "cause": cause} if cause else self._run
-        self._store.record(
-            run, self._state, "switch" if self._target else "stop", outcome, self._target, self._found[0]
-        )
+def _find(name: str) -> _RankSwitch:
+    if name not in _under_way:
+        # The switch began over an earlier connection, whose process has ended.
+        raise HostError(SWITCH_FORGOTTEN, "the connection was lost during its switch", "run the command again")
+    return _under_way[name]

@@ -11,11 +11,13 @@ from ..probing import logs
 from ..probing.server import NotYet, Server
 from ..probing.stalls import StallWatch
 from ..runtimes import Runner, Status
+from ..state.store import has_launcher
 from ..shared.wire import Call, HostError, Json
 from ..system import processes
 
 if TYPE_CHECKING:
-    from ..shared.records import StoredProbe
+    from ..shared.records import StoredProbe, StoredRelease
+    from ..shared.switches import Switched
 
 _PROGRESS_INTERVAL = 2
 # A health route that does not exist will not appear by waiting for half an hour.
@@ -26,15 +28,15 @@ _NO_ROUTE = (301, 302, 307, 308, 400, 401, 403, 404, 405)
 
 
 class Readiness:
-    def __init__(self, call: Call, runner: Runner, probe: StoredProbe, api_key: str | None, since: float) -> None:
+    def __init__(self, call: Call, runner: Runner, release: StoredRelease, probe: StoredProbe, api_key: str | None, since: float) -> None:
         self._call, self._runner, self._probe, self._since = call, runner, probe, since
-        self._server = Server(runner.release, probe, api_key)
+        self._release, self._server = release, Server(release, probe, api_key)
         self.first = runner.status()
         self._identity = processes.identity(self.first.pid) if self.first.running else None
         self._no_route_since: float | None = None
         self._next_protocol_check: float | None = None
 
-    def wait(self, timeout: float, is_called_off: Callable[[], bool] = lambda: False) -> Json:
+    def wait(self, timeout: float, is_called_off: Callable[[], bool] = lambda: False) -> Switched:
         began = reported = time.monotonic()
         stalls = StallWatch(self._runner)
         while True:
@@ -56,7 +58,7 @@ class Readiness:
             time.sleep(min(0.02 + (now - began) / 50, 0.25))
 
     def watch(self, timeout: float, is_over: Callable[[], bool]) -> None:
-        """For a rank that takes no requests: it only has to last until rank 0 has been judged."""
+        """Watches a rank that takes no requests. It only has to last until rank 0 has been judged."""
         deadline = time.monotonic() + timeout
         for turn in itertools.count(1):
             was_over = is_over()
@@ -69,11 +71,11 @@ class Readiness:
                 self._call.progress("loading", logs.latest_line(self._runner, self._since))
             time.sleep(0.2)
 
-    def _attempt(self) -> Json:
+    def _attempt(self) -> Switched:
         status = self._same_process()
         # Connecting is far cheaper than reading the table of sockets.
         if not self._server.accepts_connections() or not self._runner.owns_port(status):
-            raise NotYet(f"it is not listening on port {self._runner.release['port']}")
+            raise NotYet(f"it is not listening on port {self._release['port']}")
         self._require_health()
         try:
             proof = self._exercise()
@@ -82,7 +84,7 @@ class Readiness:
             self._same_process()
             raise
         if not self._runner.owns_port(self._same_process()):
-            raise NotYet(f"another process shares port {self._runner.release['port']}")
+            raise NotYet(f"another process shares port {self._release['port']}")
         return proof
 
     def _same_process(self) -> Status:
@@ -98,7 +100,7 @@ class Readiness:
     def _require_health(self) -> None:
         route, status = self._probe["health_endpoint"], self._server.health()
         # A launcher adds that route once the server is up.
-        is_coming = route == "/health" and (self._runner.release.get("group") or {}).get("has_launcher")
+        is_coming = route == "/health" and has_launcher(self._release)
         if status not in _NO_ROUTE or is_coming:
             self._no_route_since = None
         elif self._no_route_since is None:
@@ -112,43 +114,43 @@ class Readiness:
             raise NotYet(f"{route} answers {status}" if status else f"{route} does not answer")
 
     def _check_protocol(self) -> None:
-        """Does so only now and then, as each try leaves a complaint in the log of a server that is as it should be."""
+        """Tries other protocols. Only now and then, as each try leaves a complaint in the log of a server that is as it should be."""
         if self._next_protocol_check is None:
             self._next_protocol_check = time.monotonic() + _PATIENCE_WITH_NO_ANSWER
         elif time.monotonic() > self._next_protocol_check:
             self._server.require_protocol()
             self._next_protocol_check = time.monotonic() + _PATIENCE_WITH_NO_ROUTE
 
-    def _exercise(self) -> Json:
+    def _exercise(self) -> Switched:
         model = self._server.model_name()
         if self._probe["task"] == "none":
-            return {"model": model, "answers": []}
+            return {"kind": "switched", "model": model, "answers": [], "speed": None}
         # Without one request nothing shows that it can generate, so one is made even with no warm-up.
         count = max(self._probe["warmup_requests"], 1)
         for number in range(1, count + 1):
             self._call.progress("warming up", f"request {number} of {count}")
             self._server.warm_up(model)
-        warnings = self._check_key(model)
+        self._check_key(model)
         answers = []
         for check in self._probe["checks"]:
             self._call.progress("checking", check["prompt"])
             answers.append(self._server.check(model, check))
-        return {"model": model, "answers": answers, "warnings": warnings}
+        return {"kind": "switched", "model": model, "answers": answers, "speed": None}
 
-    def _check_key(self, model: str) -> list[Json]:
-        """Behind a gateway, an engine that ignores its key matters only to those who can go around the gateway."""
+    def _check_key(self, model: str) -> None:
+        """Requires that the server enforces its key. Behind a gateway that only matters to those who go around it."""
         try:
             self._server.check_key_is_enforced(model)
         except HostError as error:
             if not self._probe["has_gateway"]:
                 raise
-            return [] if ipaddress.ip_address(self._runner.release["bind"]).is_loopback else [error.to_json()]
-        return []
+            if not ipaddress.ip_address(self._release["bind"]).is_loopback:
+                self._call.warn(error)
 
     def _other_ports(self) -> str:
         pids = self._runner.pids(self._runner.status())
         held = processes.sockets_of(pids)
         ports = {found.port for found in processes.listeners(pids[0]) if found.socket in held} if pids else set()
-        if not ports or self._runner.release["port"] in ports:
+        if not ports or self._release["port"] in ports:
             return ""
         return f" (it listens on {', '.join(map(str, sorted(ports)))}; a custom template can pass it ${{PORT}})"

@@ -46,28 +46,24 @@ class SpeedGate:
             speeds.append(speed)
         self._old = sorted(speeds)[len(speeds) // 2]
 
-    def judge_new(self, measure: Measure) -> Json:
-        """`speed` is the old and the new tokens a second. Noise only ever slows a server, so its best try counts."""
+    def judge_new(self, measure: Measure) -> list[float] | None:
+        """Returns the old and the new tokens a second. Noise only ever slows a server, so its best try counts."""
         if self._old is None:
-            return self._unjudged("the old release generated nothing to compare with")
+            if self._limit is not None:
+                message = "its speed was not judged: the old release generated nothing to compare with"
+                self._call.warn(HostError("speed-unknown", message, "check it by hand"))
+            return None
         allowed, best = _BIG_LOSS if self._limit is None else self._limit, 0.0
         for attempt in range(_SAMPLES):
-            self._call.progress("measuring", "the new release" + (", again" if attempt else ""))
+            self._call.progress("measuring", "the new release, again" if attempt else "the new release")
             time.sleep(_PAUSE_SECONDS if attempt else 0)
             best = max(best, measure() or 0)
             if best and (best >= self._old * (1 - allowed) or 1 / best - 1 / self._old < _NOISE_SECONDS):
-                return {"speed": [self._old, best]}
+                return [self._old, best]
         message = (
             f"it generates {best:.1f} tokens a second, {1 - best / self._old:.0%} fewer than the {self._old:.1f} before"
         )
-        if self._limit is None:
-            warning = HostError("slower", message, "set `rollout.max_slowdown` to have such a release refused")
-            return {"speed": [self._old, best], "warnings": [warning.to_json()]}
-        raise HostError("too-slow", message, f"correct the release, or raise `max_slowdown` from {self._limit:.0%}")
-
-    def _unjudged(self, why: str) -> Json:
-        if self._limit is None:
-            return {}
-        return {
-            "warnings": [HostError("speed-unknown", f"its speed was not judged: {why}", "check it by hand").to_json()]
-        }
+        if self._limit is not None:
+            raise HostError("too-slow", message, f"correct the release, or raise `max_slowdown` from {self._limit:.0%}")
+        self._call.warn(HostError("slower", message, "set `rollout.max_slowdown` to have such a release refused"))
+        return [self._old, best]

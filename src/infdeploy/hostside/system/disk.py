@@ -135,4 +135,11 @@ def read_json(path: str) -> Any:
     except FileNotFoundError:
         return None
     except ValueError as error:
-        raise HostError("state-damaged", f"{path} is damaged: {error}", "restore that file from a backup") from None
+        raise HostError("state-damaged", f"{path} is damaged: {error}", "restore it from a backup, or delete it") from None
+
+
+def is_whole_json(path: str) -> bool:
+    """Tells whether the file is there, and holds a record."""
+    with contextlib.suppress(HostError):
+        return bool(read_json(path))
+    return False

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
-from typing import TYPE_CHECKING, Callable, TypeVar
+from typing import TYPE_CHECKING, Callable, Iterator, TypeVar
+
+from ..shared.wire import HostError
 
 if TYPE_CHECKING:
     from typing_extensions import ParamSpec
@@ -12,12 +15,21 @@ if TYPE_CHECKING:
     Arguments = ParamSpec("Arguments")
 
 Value = TypeVar("Value")
+# Beyond the limit of any download or load.
+_LONGEST_WORK_SECONDS = 24 * 3600
 _locks: dict[str, threading.Lock] = {}
 
 
-def exclusively(name: str) -> threading.Lock:
-    """Calls run in parallel, and may want the same account, image or model."""
-    return _locks.setdefault(name, threading.Lock())
+@contextlib.contextmanager
+def exclusively(name: str, timeout: float = _LONGEST_WORK_SECONDS) -> Iterator[None]:
+    """Lets one call at a time at something. Calls run in parallel, and may want the same account, image or GPU."""
+    lock = _locks.setdefault(name, threading.Lock())
+    if not lock.acquire(timeout=timeout):
+        raise HostError("timeout", f"{name} was still in use after {timeout:g}s", "run the command again")
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def comes_true(holds: Callable[[], bool], timeout: float) -> bool:

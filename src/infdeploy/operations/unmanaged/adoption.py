@@ -65,7 +65,7 @@ class Adoption:
 
         def enrol(one: _Adoptee) -> bool:
             try:
-                reply = session.call(
+                session.call(
                     one.host,
                     one.release.name,
                     calls.enrol,
@@ -79,8 +79,6 @@ class Adoption:
             except HostFailure as failure:
                 session.findings.extend([failure.at(f"{one.host}: {one.title}")])
                 return False
-            for warning in reply["warnings"]:
-                session.findings.warn(warning["code"], f"{one.host}: {warning['message']}", warning["fix"])
             return True
 
         def disown(one: _Adoptee) -> None:

@@ -1,0 +1,30 @@
+"""Opens a gateway's record as what it is: HAProxy alone, HAProxy with a router, or a list of prefill replicas."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..state.store import Store
+from .proxy import Gateway
+
+if TYPE_CHECKING:
+    from ..shared.records import GatewayRecord
+    from .members import MemberList
+
+
+def open_gateway(store: Store, record: GatewayRecord) -> Gateway:
+    router = record["release"].get("router")
+    if not router:
+        return Gateway(store, record)
+    from .routed_proxy import RoutedGateway
+
+    return RoutedGateway(store, record, router)
+
+
+def open_members(store: Store, record: GatewayRecord) -> MemberList:
+    """A prefill service has no gateway of its own, only a list of members at its decode service's."""
+    if not record["release"].get("feeds"):
+        return open_gateway(store, record)
+    from .routed_proxy import PrefillList
+
+    return PrefillList(store, record)

@@ -1,0 +1,117 @@
+"""Drains and admits a gateway's members. Each of these calls is safe to repeat."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import time
+from typing import TYPE_CHECKING, ContextManager, Mapping
+
+from ..shared.wire import Call, HostError
+from ..state.store import Store
+from ..system.threads import exclusively
+from .kinds import open_members
+
+if TYPE_CHECKING:
+    from ..shared.records import NewMember, StoredMember
+
+_REACH_TIMEOUT = 5
+_UP_TIMEOUT = 40
+# Longer than a restart, in which open requests get five minutes.
+_LOCK_TIMEOUT = 1800
+
+
+def changing(name: str, feeds: str | None) -> ContextManager[None]:
+    """Locks a gateway, as the replicas of one batch leave and return at once. A prefill list locks what it `feeds`."""
+    return exclusively(f"the gateway {feeds or name}", _LOCK_TIMEOUT)
+
+
+def routed_members(call: Call, store: Store, name: str) -> list[str] | None:
+    """Lists the members that get requests now. None if the gateway serves nobody."""
+    with _changing_members(store, name):
+        members = open_members(store, store.gateway(name))
+        with contextlib.suppress(OSError):
+            if members.is_serving():
+                return [member for member, server in members.servers().items() if server.is_up]
+    return None
+
+
+def withdraw(call: Call, store: Store, name: str, member: str) -> None:
+    """Sends a replica no more requests."""
+    with _changing_members(store, name):
+        members = open_members(store, store.gateway(name))
+        if member in members.record["members"]:
+            members.record["members"][member]["out"] = True
+            members.save()
+            members.settle()
+
+
+def await_idle(call: Call, store: Store, name: str, member: str, timeout: float) -> int:
+    """Waits for a withdrawn replica's requests to end. Returns the number that outlasted the timeout."""
+    members, deadline = open_members(store, store.gateway(name)), time.monotonic() + timeout
+    count = reported = 0
+    counter = None
+    while not call.operator_gone.is_set():
+        try:
+            with _changing_members(store, name):
+                counter = counter or members.open_requests([member])
+                count = counter()
+        except OSError:
+            count = max(count, 1) if members.is_running() else 0
+        if not count or time.monotonic() > deadline:
+            break
+        if count != reported:
+            call.progress("draining", f"requests still running: {count}")
+        reported = count
+        time.sleep(0.05)
+    return count
+
+
+def admit(call: Call, store: Store, name: str, replicas: Mapping[str, NewMember | None], is_proven: bool) -> None:
+    """Adds or returns these replicas, and forgets those that are None. Returns once they get requests.
+
+    A prefill or decode replica first has to answer together with one of the other side, unless it `is_proven`.
+    """
+    joining = {key: reached(replica) for key, replica in replicas.items() if replica}
+    with _changing_members(store, name):
+        members = open_members(store, store.gateway(name))
+        if not is_proven:
+            members.prove(joining)
+        earlier = members.record["members"]
+        members.record["members"] = {key: one for key, one in earlier.items() if key not in replicas}
+        for key, member in joining.items():
+            if key in earlier:
+                earlier[key].pop("is_unproven", None)
+            # Keys that a later infdeploy stored are kept.
+            members.record["members"][key] = {**earlier[key], **member} if key in earlier else member
+        try:
+            members.save()
+        except OSError:
+            # A full disk is no reason to keep a replica idle.
+            members.apply_drains()
+            raise
+        members.settle()
+    deadline = time.monotonic() + _UP_TIMEOUT
+    while True:
+        with _changing_members(store, name):
+            down = members.not_up(joining) if members.is_serving() else []
+        if not down:
+            return
+        if time.monotonic() > deadline:
+            message = f"the gateway's health check fails for {', '.join(down)}"
+            raise HostError("gateway-failed", message, "look at the gateway's log")
+        time.sleep(0.05)
+
+
+def reached(replica: NewMember) -> StoredMember:
+    """Connects to a replica, so that a firewall shows now and not to clients. Returns it as a member."""
+    try:
+        with socket.create_connection((replica["target"], replica["port"]), _REACH_TIMEOUT) as connection:
+            return {**replica, "address": str(connection.getpeername()[0]), "out": False}
+    except OSError as error:
+        message = f"the gateway cannot reach {replica['target']} port {replica['port']}: {error}"
+        raise HostError("gateway-unreachable", message, "open that port to it, or set infdeploy_address") from None
+
+
+def _changing_members(store: Store, name: str) -> ContextManager[None]:
+    return changing(name, store.gateway(name)["release"].get("feeds"))
