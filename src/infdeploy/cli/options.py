@@ -70,6 +70,9 @@ AcceptKeys = Annotated[
 SkipUnreachable = Annotated[bool, typer.Option("--skip-unreachable", help="Go on without such hosts, and exit 1.")]
 Wait = Annotated[bool, typer.Option("--wait", help="If another run has locked a host, wait for it to end.")]
 WaitTimeout = Annotated[int, typer.Option("--wait-timeout", min=1, metavar="SECONDS", help="The limit of --wait.")]
+ReconnectTimeout = Annotated[
+    int, typer.Option("--reconnect-timeout", min=0, metavar="SECONDS", help="How long to try to regain a lost host.")
+]
 Diff = Annotated[bool, typer.Option("--diff", help="In a plan, show how the hosts' files would change.")]
 AskPass = Annotated[bool, typer.Option("--ask-pass", "-k", help="Ask for the SSH password.")]
 AskBecomePass = Annotated[bool, typer.Option("--ask-become-pass", "-K", help="Ask for the sudo password.")]
@@ -93,6 +96,7 @@ def fleet_options(
     skip_unreachable: SkipUnreachable = False,
     wait: Wait = False,
     wait_timeout: WaitTimeout = 3600,
+    reconnect_timeout: ReconnectTimeout = 120,
     ask_pass: AskPass = False,
     ask_become_pass: AskBecomePass = False,
 ) -> Fleet:
@@ -106,6 +110,7 @@ def fleet_options(
         accept_new_host_keys=accept_new_host_keys,
         skip_unreachable=skip_unreachable,
         wait=wait_timeout if wait else 0,
+        reconnect_timeout=reconnect_timeout,
         password=_ask("SSH password: ") if ask_pass else None,
         become_password=_ask("sudo password: ") if ask_become_pass else None,
     )

@@ -1,101 +1,87 @@
-"""The order in which a service's replicas take their turns."""
+"""Decides which turns come next. It is a pure function of the turns that wait and the replicas that serve."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 
-from infdeploy.findings import Findings
-from infdeploy.planning.facts.host import HostFacts
-from infdeploy.planning.groups import folded
-from infdeploy.planning.steps import Step
+from infdeploy.planning.steps import ReplicaKey
+from infdeploy.planning.turns import Turn
 from infdeploy.project.model import Project
-
-# A replica, as its host and its name.
-Key = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Schedule:
-    batches: Sequence[Sequence[Step]]
-    has_outage: bool
+class Queue:
+    """Holds the turns that still have to be taken."""
+
+    waiting: tuple[Turn, ...]
+    # For each service, the sizes of its coming batches. The last one repeats.
+    sizes: Mapping[str, Sequence[int]]
+
+    def next_batch(self, serving: Set[ReplicaKey]) -> tuple[list[Turn], Queue]:
+        """Returns the turns to take at once, and the queue after them.
+
+        A batch leaves each service a replica that serves. Only when no turn does that is one chosen that does not.
+        """
+        batch: list[Turn] = []
+        sizes, left = dict(self.sizes), _Remaining(serving)
+        # Replicas that serve nobody go first, since stopping them costs nothing.
+        ordered = sorted(self.waiting, key=lambda turn: (len(turn.stops_with_displaced & serving), turn.lead.slot))
+        for service, (size, *later) in self.sizes.items():
+            own = [turn for turn in ordered if turn.service == service]
+            # New replicas that stop nothing start at once. They add room for the rest, and are its canaries.
+            chosen = [turn for turn in own if turn.creates and not turn.displaces]
+            if not chosen:
+                for turn in own:
+                    if len(chosen) < size and left.take(turn.stops_with_displaced):
+                        chosen.append(turn)
+                sizes[service] = later if chosen and later else sizes[service]
+            batch += chosen
+        batch = batch or ordered[:1]
+        taken = set(batch)
+        return batch, Queue(tuple(turn for turn in self.waiting if turn not in taken), sizes)
+
+    def adding(self, turns: Iterable[Turn]) -> Queue:
+        return replace(self, waiting=(*self.waiting, *turns))
+
+    def without(self, services: Set[str]) -> Queue:
+        return replace(self, waiting=tuple(turn for turn in self.waiting if turn.service not in services))
+
+    @classmethod
+    def at_once(cls, turns: Iterable[Turn]) -> Queue:
+        """Returns a queue whose batches have no size limit."""
+        waiting = tuple(turns)
+        return cls(waiting, {turn.service: [len(waiting)] for turn in waiting})
 
 
-def serving_replicas(project: Project, facts: Mapping[str, HostFacts], service: str) -> set[Key]:
-    """A host that `--limit` kept out of sight is taken to be serving."""
-    serving = set()
-    for name, host in project.hosts.items():
-        if name in facts:
-            own = facts[name].replicas_of(service, host)
-            serving |= {(name, one.name) for one in own if one.answering and not one.unfinished}
-        elif service in host.services and name not in project.selected_hosts:
-            serving |= set() if host.absent or host.in_maintenance else {(name, "")}
-    return serving
+class _Remaining:
+    """Counts each service's serving replicas as a batch is put together."""
+
+    def __init__(self, serving: Set[ReplicaKey]) -> None:
+        self._serving = set(serving)
+        self._counts = Counter(key.service for key in serving)
+
+    def take(self, stopped: Set[ReplicaKey]) -> bool:
+        """Takes these replicas away and returns True, unless that would leave a service none."""
+        lost = Counter(key.service for key in stopped if key in self._serving)
+        if any(count >= self._counts[service] for service, count in lost.items()):
+            return False
+        self._serving -= stopped
+        self._counts -= lost
+        return True
 
 
-def schedule(steps: Sequence[Step], serial: Sequence[int | str], serving: Iterable[Key]) -> Schedule:
-    """Of one service's folded steps. Those that wait for another replica's update come after all batches."""
-    ready, has_outage = set(serving), False
-    changing = [step for step in steps if step.action in ("create", "update") and not step.waits]
-    # New replicas that stop nothing start at once. They add room for the rest, and are its canaries.
-    harmless = [
-        step for step in changing if (step.action == "create" or step.is_broken) and _stopped([step]) == _own(step)
-    ]
-    batches = [harmless] if harmless else []
-    ready |= _keys(harmless)
-    # Broken replicas go first, since stopping them costs nothing.
-    waiting = sorted(
-        (step for step in changing if step not in harmless), key=lambda step: (len(_stopped([step]) & ready), step.slot)
-    )
-    sizes = _sizes(serial, sum(step.action != "remove" for step in steps))
-    while waiting:
-        batch = waiting[: next(sizes)]
-        while len(batch) > 1 and ready and ready <= _stopped(batch):
-            batch.pop()
-        has_outage = has_outage or (bool(ready) and ready <= _stopped(batch))
-        ready = (ready - _stopped(batch)) | _keys(batch)
-        batches.append(batch)
-        waiting = waiting[len(batch) :]
-    return Schedule(batches, has_outage)
+def batch_sizes(project: Project, turns: Iterable[Turn]) -> dict[str, list[int]]:
+    """Works out each service's `serial` for the replicas that it is to have."""
+    counts = Counter(turn.service for turn in turns if turn.goal in ("keep", "run"))
+    return {service: sizes_of(project.rollout_of(service).serial, count) for service, count in counts.items()}
 
 
-def schedules(project: Project, facts: Mapping[str, HostFacts], steps: Sequence[Step]) -> dict[str, Schedule]:
-    return {
-        service: schedule(
-            folded(list(group)), project.rollout_of(service).serial, serving_replicas(project, facts, service)
-        )
-        for service, group in itertools.groupby(steps, lambda step: step.service)
-    }
-
-
-def warn_of_downtime(
-    project: Project, facts: Mapping[str, HostFacts], steps: Sequence[Step], findings: Findings
-) -> None:
-    for service, planned in schedules(project, facts, steps).items():
-        if planned.has_outage:
-            message = f"{service} will be down while the new release loads"
-            findings.warn("downtime", message, "add a replica to avoid that")
-
-
-def _sizes(serial: Sequence[int | str], replicas: int) -> Iterator[int]:
-    """As in Ansible: a percentage is rounded down but is at least 1, the last size repeats, and 0 is all."""
-    for given in map(str, itertools.chain(serial, itertools.repeat(serial[-1]))):
+def sizes_of(serial: Sequence[int | str], replicas: int) -> list[int]:
+    """Reads `serial` as Ansible does: a percentage is rounded down but is at least 1, and 0 is all."""
+    sizes = []
+    for given in map(str, serial):
         size = max(int(replicas * float(given[:-1]) / 100), 1) if given.endswith("%") else int(given)
-        yield size if size > 0 else replicas
-
-
-def _keys(steps: Iterable[Step]) -> set[Key]:
-    """Those that will take requests."""
-    ranks = (one for step in steps for one in step.everyone)
-    return {
-        (one.host, one.name) for one in ranks if one.action != "remove" and not (one.target and one.target.is_follower)
-    }
-
-
-def _own(step: Step) -> set[Key]:
-    return {(one.host, one.name) for one in step.everyone}
-
-
-def _stopped(steps: Iterable[Step]) -> set[Key]:
-    return {(one.host, name) for step in steps for one in step.everyone for name in (one.name, *one.displaces)}
+        sizes.append(size if size > 0 else replicas)
+    return sizes

@@ -14,11 +14,10 @@ if TYPE_CHECKING:
     from infdeploy.planning.steps import Step
 
 
-def crews(steps: Sequence[Step]) -> list[list[Step]]:
-    """
-    The steps that take one turn together: the ranks of a replica, as it is and as it will be.
+def by_turn(steps: Sequence[Step]) -> list[list[Step]]:
+    """Sorts steps into those that take one turn together: the ranks of a replica, as it is and as it will be.
 
-    So two replicas on one host each that become one on both are a crew, which changes whole or not at all.
+    So two replicas on one host each, that become one on both, change whole or not at all.
     """
     places = {(step.host, step.service, step.slot): index for index, step in enumerate(steps)}
     joined = [[index] for index in range(len(steps))]
@@ -29,26 +28,15 @@ def crews(steps: Sequence[Step]) -> list[list[Step]]:
                 own += other
                 for member in other:
                     joined[member] = own
-    return [[steps[member] for member in sorted(crew)] for index, crew in enumerate(joined) if min(crew) == index]
-
-
-def folded(steps: Sequence[Step]) -> list[Step]:
-    """One step for each crew, with the others as its partners: an update if there is one, and rank 0 if it can."""
-
-    def precedence(step: Step) -> tuple[bool, bool]:
-        release = step.release or step.old_release
-        return step.action != "update", bool(release and release.is_follower)
-
-    ordered = (sorted(crew, key=precedence) for crew in crews(steps))
-    return [replace(first, partners=tuple(rest)) if rest else first for first, *rest in ordered]
+    return [[steps[member] for member in sorted(ranks)] for index, ranks in enumerate(joined) if min(ranks) == index]
 
 
 def changing_together(steps: Sequence[Step]) -> list[Step]:
     """No rank can restart by itself."""
     aligned = {}
-    for crew in crews(steps):
-        causes = [f"on {one.host}, {(*one.reasons, 'it is missing')[0]}" for one in crew if one.action != "none"]
-        for step in crew if causes else ():
+    for ranks in by_turn(steps):
+        causes = [f"on {one.host}, {(*one.reasons, 'it is missing')[0]}" for one in ranks if one.action != "none"]
+        for step in ranks if causes else ():
             aligned[step] = replace(step, action="update", reasons=(causes[0],)) if step.action == "none" else step
     return [aligned.get(step, step) for step in steps]
 
@@ -56,18 +44,18 @@ def changing_together(steps: Sequence[Step]) -> list[Step]:
 def whole_groups(project: Project, steps: Sequence[Step], findings: Findings) -> list[Step]:
     """The steps less those that would change only part of a replica, which are reported."""
     broken: set[Step] = set()
-    for crew in crews(steps):
-        if any(step.nodes and step.action != "none" for step in crew):
-            for code, message, fix in _objections(project, crew, findings):
+    for ranks in by_turn(steps):
+        if any(step.nodes and step.action != "none" for step in ranks):
+            for code, message, fix in _objections(project, ranks, findings):
                 findings.error(code, message, fix)
-                broken.update(crew)
+                broken.update(ranks)
                 break
     return [step for step in steps if step not in broken]
 
 
-def _objections(project: Project, crew: Sequence[Step], findings: Findings) -> Iterator[tuple[str, str, str]]:
-    targets = {step.host: step.target for step in crew}
-    for step in crew:
+def _objections(project: Project, ranks: Sequence[Step], findings: Findings) -> Iterator[tuple[str, str, str]]:
+    targets = {step.host: step.target for step in ranks}
+    for step in ranks:
         replica = f"the replica of {step.service} on {', '.join(step.nodes)}"
         for host in (host for host in step.nodes if host not in targets):
             if host not in project.hosts:
@@ -86,7 +74,7 @@ def _objections(project: Project, crew: Sequence[Step], findings: Findings) -> I
 def with_partners(project: Project, facts: Mapping[str, HostFacts], steps: Sequence[Step]) -> list[Step]:
     """For steps made from what hosts have: the other ranks restart or go with them. Maintenance holds them all."""
     resting = {name for name, host in project.hosts.items() if host.in_maintenance}
-    whole = [step for step in steps if step.action == "remove" or resting.isdisjoint(step.nodes)]
+    whole = [step for step in steps if step.is_leaving or resting.isdisjoint(step.nodes)]
     known = {(step.host, step.service, step.slot) for step in whole}
     for step in whole:
         for host in (host for host in step.nodes if host in facts and project.selects(host, step.service)):
@@ -106,7 +94,7 @@ def with_partners(project: Project, facts: Mapping[str, HostFacts], steps: Seque
 
 def check_ranks(steps: Sequence[Step], facts: Mapping[str, HostFacts], findings: Findings) -> None:
     """What a plan's ranks need of their hosts, and of the other steps."""
-    replaced = {(one.host, one.name) for crew in crews(steps) for one in crew if _is_mixed(crew)}
+    replaced = {(one.host, one.name) for ranks in by_turn(steps) for one in ranks if _is_mixed(ranks)}
     for step in steps:
         for name in (name for name in step.displaces if (step.host, name) in replaced):
             message = f"{step.host}: {step.name} needs what {name} holds, whose other ranks are being rearranged"
@@ -119,5 +107,5 @@ def check_ranks(steps: Sequence[Step], facts: Mapping[str, HostFacts], findings:
             findings.error("no-address", message, "set its infdeploy_address to one on their network", origin)
 
 
-def _is_mixed(crew: Sequence[Step]) -> bool:
-    return len({step.action for step in crew}) > 1
+def _is_mixed(ranks: Sequence[Step]) -> bool:
+    return len({step.action for step in ranks}) > 1

@@ -57,7 +57,7 @@ def make_plan(
                 step = _with_dependencies(step, planned, selected, placement.facts, ledger, findings)
             if step.deployed and step.spec and not project.force:
                 warn_of_overrides(step.host, step.name, step.deployed.deviations, findings)
-            if step.action in ("update", "remove") and step.old_release and step.old_release.runtime == "systemd":
+            if step.action in ("update", "pause", "remove") and step.old_release and step.old_release.runtime == "systemd":
                 preflight.warn_of_reload(host, placement.facts, findings)
             steps.append(step)
         warn_of_orphans(host, placement.facts, project, findings)
@@ -94,7 +94,7 @@ def _host_steps(
         for replica in placement.deployed(service):
             is_paused = host.in_maintenance or replica.name in placement.paused
             if is_paused and replica.release and (replica.running or replica.starts_at_boot):
-                yield replace(Step.for_deployed(host.name, replica, "remove", "stopped for maintenance"), is_pause=True)
+                yield Step.for_deployed(host.name, replica, "pause", "stopped for maintenance")
 
 
 def _reasons(
@@ -110,6 +110,8 @@ def _reasons(
     elif not deployed.running:
         yield "it is not running"
     else:
+        if deployed.generation == "sick":
+            yield "it does not generate"
         yield from dict.fromkeys(one.reason for one in deviations.to_repair(deployed.deviations, force))
         if not deployed.starts_at_boot:
             yield "it would not start at boot"
@@ -141,10 +143,11 @@ def _with_dependencies(
     displaces, follows, crowded = [], [], _crowded_gpus(release, planned, facts)
     for holder in facts.replicas:
         held, other_step, has_port = holder.release, planned.get(holder.name), holder.name in port_holders
-        if holder.name == step.name or not held or (not has_port and crowded.isdisjoint(held.gpus)):
+        held_gpus = (index for one in holder.installed for index in one.gpus)
+        if holder.name == step.name or not held or (not has_port and crowded.isdisjoint(held_gpus)):
             continue
         what = f"port {held.port}" if has_port else "the GPUs"
-        making_way = ("remove", "update") if step.action == "create" else ("remove",)
+        making_way = ("pause", "remove", "update") if step.action == "create" else ("pause", "remove")
         if not has_port and not (other_step and other_step.action in making_way):
             # A neighbour on a shared GPU, which placement has left room for.
             continue
@@ -154,7 +157,7 @@ def _with_dependencies(
             continue
         elif other_step not in selected:
             refuse("not-selected", f"needs {what} of {holder.name}, which this run leaves alone", "widen --service")
-        elif other_step.action == "remove":
+        elif other_step.is_leaving:
             displaces.append(holder.name)
         elif step.action == "create":
             follows.append(holder.name)
@@ -165,7 +168,7 @@ def _with_dependencies(
 
 def _crowded_gpus(release: Release, planned: Mapping[str, Step], facts: HostFacts) -> set[int]:
     """Those of its GPUs that would be over-full if every other replica had both what it has and what it will get."""
-    others = [*(one.release for one in facts.replicas), *(step.release for step in planned.values())]
+    others = [*(held for one in facts.replicas for held in one.installed), *(step.release for step in planned.values())]
     shares: dict[int, dict[str, float]] = {index: {} for index in release.gpus}
     for other in filter(None, others):
         for index in shares.keys() & set(other.gpus):

@@ -1,10 +1,17 @@
-"""What the hosts' histories say: the runs, and which release a rollback goes to."""
+"""Works out from the hosts' histories which release a rollback goes to."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from infdeploy.planning.stored import from_stored
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.records import HistoryLine
+
+Key = TypeVar("Key")
 
 # The command under which a plain rollback is entered. It takes a change back, where any other run adds one.
 UNDO = "rollback"
@@ -31,13 +38,13 @@ class Entry:
     is_revert: bool = False
 
     @classmethod
-    def from_json(cls, host: str, stored: Mapping[str, Any]) -> Entry:
-        return cls(host, **{field.name: stored[field.name] for field in fields(cls) if field.name in stored})
+    def from_json(cls, host: str, stored: HistoryLine) -> Entry:
+        return from_stored(cls, {**stored, "host": host})
 
 
 @dataclass(frozen=True)
-class Move:
-    """What one run left of its changes to one replica."""
+class Transition:
+    """Is what one run left of its changes to one replica."""
 
     run: str
     at: float
@@ -45,39 +52,54 @@ class Move:
     after: str | None
 
 
-def standing_moves(entries: Iterable[Entry]) -> list[Move]:
-    """One replica's changes that no rollback has taken back, oldest first."""
-    moves: list[Move] = []
-    for entry in entries:
-        if entry.outcome != "done" or entry.action not in ("switch", "remove"):
+def standing_transitions(entries: Iterable[Entry]) -> list[Transition]:
+    """Lists one replica's changes that no rollback has taken back, oldest first.
+
+    A switch that was cut short counts as the last of them, since its release may be what runs.
+    """
+    standing: list[Transition] = []
+    cut_short: Transition | None = None
+    for entry in (entry for entry in entries if entry.action in ("switch", "remove")):
+        transition = Transition(entry.run, entry.at, entry.previous, entry.release)
+        last = standing[-1] if standing else None
+        if entry.outcome == "interrupted":
+            if entry.command != UNDO and not entry.is_revert and entry.previous != entry.release:
+                cut_short = transition
+            continue
+        if entry.outcome != "failed" or (cut_short and cut_short.run == entry.run):
+            cut_short = None
+        if entry.outcome != "done":
             continue
         if entry.action == "remove":
-            moves.clear()
-        elif (entry.command == UNDO and not entry.is_revert and moves and moves[-1].before == entry.release) or (
-            entry.is_revert and moves and moves[-1].run == entry.run
-        ):
-            moves.pop()
+            standing.clear()
+        elif last and _takes_back(entry, last):
+            standing.pop()
         elif entry.previous != entry.release:
-            moves.append(Move(entry.run, entry.at, entry.previous, entry.release))
-    return moves
+            standing.append(transition)
+    return [*standing, cut_short] if cut_short else standing
 
 
-def undo_targets(by_replica: Mapping[Any, Sequence[Entry]]) -> dict[Any, str | None]:
-    """
-    What each replica had before the service's last standing run: None for one that is no older than that.
+def undo_targets(by_replica: Mapping[Key, Sequence[Entry]]) -> dict[Key, str | None]:
+    """Returns what each replica had before the service's last standing run: None for one that is no older than that.
 
     A rollback that was cut short leaves that run standing on some replicas, so the next one finishes it.
     """
-    latest = {key: moves[-1] for key, entries in by_replica.items() if (moves := standing_moves(entries))}
-    updates = [move for move in latest.values() if move.before]
+    latest = {key: found[-1] for key, entries in by_replica.items() if (found := standing_transitions(entries))}
+    updates = [one for one in latest.values() if one.before]
     if not updates:
         return {}
-    last = max(updates, key=lambda move: move.at)
-    return {key: move.before for key, move in latest.items() if move.run == last.run or move.at > last.at}
+    last = max(updates, key=lambda one: one.at)
+    return {key: one.before for key, one in latest.items() if one.run == last.run or one.at > last.at}
+
+
+def _takes_back(entry: Entry, last: Transition) -> bool:
+    if entry.is_revert:
+        return last.run == entry.run
+    return entry.command == UNDO and last.before == entry.release
 
 
 def release_after(run: str, began: float, entries: Iterable[Entry]) -> str | None:
-    """What a replica ran when that run had ended, whether or not the run touched it."""
+    """Returns what a replica ran when that run had ended, whether or not the run touched it."""
     release = None
     for entry in entries:
         if entry.outcome == "done" and entry.action in ("switch", "remove") and (entry.run == run or entry.at < began):

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from infdeploy.planning.facts import deviations
 from infdeploy.planning.facts.host import Deployed
 from infdeploy.planning.release import Release
 from infdeploy.project.model import Service
 
-Action = Literal["create", "update", "remove", "none"]
+# A replica that pauses is only stopped, and keeps its releases, GPUs and port.
+Action = Literal["create", "update", "pause", "remove", "none"]
+
+
+class ReplicaKey(NamedTuple):
+    """Names one replica in the whole fleet, or one rank of it."""
+
+    service: str
+    host: str
+    slot: int
+    name: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,42 +38,39 @@ class Step:
     # Replicas on this host that hold its GPUs or port: those that are going, and those whose update frees them.
     displaces: tuple[str, ...] = ()
     follows: tuple[str, ...] = ()
-    # For a removal: it is only stopped, and keeps its releases, GPUs and port.
-    is_pause: bool = False
-    # It is known to generate nothing, so its requests are not waited for.
-    is_broken: bool = False
-    # The other ranks that take this turn, once `groups.folded` has made one step of them.
-    partners: tuple[Step, ...] = ()
 
     @property
-    def everyone(self) -> tuple[Step, ...]:
-        return (self, *self.partners)
+    def key(self) -> ReplicaKey:
+        return ReplicaKey(self.service, self.host, self.slot, self.name)
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.action in ("pause", "remove")
 
     @property
     def nodes(self) -> tuple[str, ...]:
-        """If it is a rank, or will be: the hosts of its replica, before and after."""
+        """Lists the hosts of its replica, before and after, if it is a rank or will be."""
         return tuple(dict.fromkeys(host for one in (self.release, self.old_release) if one for host in one.nodes))
 
     @property
     def target(self) -> Release | None:
-        return None if self.action == "remove" else self.release or self.old_release
+        return None if self.is_leaving else self.release or self.old_release
 
     @property
     def overrides(self) -> tuple[str, ...]:
         return deviations.overrides(self.deployed.deviations) if self.deployed else ()
 
     @property
-    def waits(self) -> bool:
-        return any(one.follows for one in self.everyone)
-
-    @property
     def old_release(self) -> Release | None:
         return self.deployed.release if self.deployed else None
 
     @property
+    def is_sick(self) -> bool:
+        return self.deployed is not None and self.deployed.generation == "sick"
+
+    @property
     def was_serving(self) -> bool:
-        is_follower = self.old_release and self.old_release.is_follower
-        return bool(self.deployed and (self.deployed.running if is_follower else self.deployed.answering))
+        return self.deployed is not None and self.deployed.is_working
 
     @classmethod
     def for_deployed(cls, host: str, replica: Deployed, action: Action, reason: str) -> Step:

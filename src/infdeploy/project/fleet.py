@@ -25,6 +25,8 @@ class Fleet:
     skip_unreachable: bool = False
     # Seconds to wait for another run to end. With 0, a locked host is an error at once.
     wait: float = 0
+    # Seconds to keep trying to reach a host whose connection breaks during a change.
+    reconnect_timeout: float = 120
     # For hosts whose inventory gives none.
     password: str | None = field(default=None, repr=False)
     become_password: str | None = field(default=None, repr=False)

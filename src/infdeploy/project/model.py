@@ -304,6 +304,8 @@ class Project:
     lock: Lock | None = None
     # Whether files that override ours are to be set aside.
     force: bool = False
+    # Services with a damaged record on some host. Nothing is planned for them.
+    blocked_services: frozenset[str] = frozenset()
 
     def concerns(self, host: Host) -> bool:
         """Tells whether the run may act on this host. One that has no service is here to be cleared."""
@@ -339,4 +341,5 @@ class Project:
         return next((spec.rollout for spec in specs), Rollout())
 
     def selects(self, host: str, service: str) -> bool:
-        return host in self.selected_hosts and (self.selected_services is None or service in self.selected_services)
+        is_named = self.selected_services is None or service in self.selected_services
+        return host in self.selected_hosts and is_named and service not in self.blocked_services

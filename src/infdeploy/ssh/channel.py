@@ -15,7 +15,7 @@ from infdeploy.hostside.loader import WANTS_SOURCES
 from infdeploy.hostside.shared.wire import HEARTBEAT_SECONDS, MARK, Call
 from infdeploy.project.model import Login
 from infdeploy.ssh import bootstrap
-from infdeploy.ssh.errors import HostFailure
+from infdeploy.ssh.errors import CONNECTION_LOST, HostFailure
 from infdeploy.ssh.pipes import Pipe
 
 if TYPE_CHECKING:
@@ -90,6 +90,10 @@ class Channel:
         finally:
             del self._waiting[number]
 
+    @property
+    def is_open(self) -> bool:
+        return not self._ended
+
     def close(self) -> None:
         self._end()
         self._pipe.close()
@@ -146,7 +150,7 @@ class Channel:
         python = self._login.python[-1]
         if self._started and not any("infdeploy needs Python" in line for line in said):
             fix = "a switch under way ends by itself on the host; run the command again"
-            return HostFailure("connection-lost", "the connection was lost", fix, said)
+            return HostFailure(CONNECTION_LOST, "the connection was lost", fix, said)
         if self._errors.count(bootstrap.SUDO_PROMPT) > 1:
             return HostFailure("sudo-failed", "sudo refused the password", "correct ansible_become_password")
         if self._sudo and not self._started and not any(f"{python}: " in line for line in said):

@@ -65,6 +65,16 @@ class Connector:
         with self._handshakes[target.jump or target.proxy_template or (target.hostname, target.port)]:
             return OpenSshPipe(target, shlex.join(argv), self._accepts_new_keys)
 
+    def forget_way_to(self, target: Target) -> None:
+        """Has the next connection to this host log in again at those of its jump hosts that no longer answer."""
+        jump = target.jump
+        while jump:
+            with self._jump_locks[jump]:
+                known = self._jumps.get(jump)
+                if known is not None and (isinstance(known, HostFailure) or not _answers(known, jump)):
+                    del self._jumps[jump]
+            jump = jump.jump
+
     def close(self) -> None:
         if self._kept:
             self._kept.keep(self._links)
@@ -178,9 +188,18 @@ class Connector:
                 except HostFailure as error:
                     message = f"at the jump host {jump.hostname}, {error.message}"
                     self._jumps[jump] = type(error)(error.code, message, error.fix, error.log)
-        if isinstance(found := self._jumps[jump], HostFailure):
+            found = self._jumps[jump]
+        if isinstance(found, HostFailure):
             raise found
         return found
+
+
+def _answers(connection: fabric.Connection, target: Target) -> bool:
+    """Asks the server something, since a connection over a cut network looks open for minutes."""
+    if connection.is_connected:
+        with closed_after(target.connect_timeout, connection.transport):
+            connection.transport.global_request("keepalive@openssh.com", wait=True)
+    return bool(connection.is_connected)
 
 
 def _start(link: Link, argv: Sequence[str]) -> paramiko.Channel:

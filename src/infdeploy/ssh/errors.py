@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from infdeploy.findings import Finding, InfdeployError
 
+CONNECTION_LOST = "connection-lost"
+
 
 class HostFailure(InfdeployError):
     """Says that something went wrong on the way to a host, or on it. `log` has the lines that tell why."""

@@ -42,10 +42,10 @@ def of_replica(
     step: Step, project: Project, facts: HostFacts, fingerprints: Mapping[SecretSource, str]
 ) -> Iterator[Drift]:
     row, deployed, old = _rows(step, project), step.deployed, step.old_release
-    if step.action == "remove":
+    if step.is_leaving:
         yield row(
             "surplus",
-            "stopped for maintenance" if step.is_pause else "no such replica",
+            "stopped for maintenance" if step.action == "pause" else "no such replica",
             "deployed",
             subject=step.reasons[0],
         )

@@ -82,5 +82,6 @@ def observe(session: Session, lock: bool) -> bool:
     project = session.project
     if not session.observe([host.name for host in project.hosts.values() if project.concerns(host)], lock):
         return False
-    session.gateways = deployed_gateways(project, session.facts)
+    session.set_damage_aside()
+    session.gateways = deployed_gateways(session.project, session.facts)
     return True

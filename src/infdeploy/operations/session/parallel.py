@@ -11,6 +11,8 @@ Value = TypeVar("Value")
 def in_parallel(work: Callable[[Item], Value], items: Iterable[Item], limit: int | None = None) -> list[Value]:
     """The results, in order. Unlike an executor's, these threads do not hold up the exit after Ctrl-C."""
     listed = list(items)
+    if len(listed) == 1:
+        return [work(listed[0])]
     waiting, taking = iter(enumerate(listed)), threading.Lock()
     results: dict[int, Value] = {}
     errors: list[BaseException] = []

@@ -1,4 +1,4 @@
-"""One run's channels to the hosts, and what each host said when it was first asked."""
+"""Holds one run's lines to the hosts, and what each host said when it was first asked."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import contextlib
 import getpass
 import os
 import random
-import resource
 import secrets
 import socket
 import threading
@@ -17,35 +16,33 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from infdeploy.findings import Finding, Findings
 from infdeploy.hostside import calls
-from infdeploy.operations.reports.results import ANSWERED, ASKING, Event, OnEvent
+from infdeploy.operations.reports.results import Event, OnEvent
+from infdeploy.operations.session.dialling import Dialler
+from infdeploy.operations.session.line import Line
 from infdeploy.operations.session.parallel import in_parallel
+from infdeploy.planning.damage import blocking, report_damage
 from infdeploy.planning.facts.gateway import gateway_needs
 from infdeploy.planning.facts.host import HostFacts, needs
 from infdeploy.planning.gateways.members import with_own_addresses
 from infdeploy.planning.gateways.steps import GatewayStep
 from infdeploy.project.fleet import Fleet
-from infdeploy.project.model import Host, Login, Project
-from infdeploy.project.secrets import Password
-from infdeploy.ssh import bootstrap
-from infdeploy.ssh.channel import Arguments, Channel, HostFunction, Reply
-from infdeploy.ssh.errors import HostFailure
-from infdeploy.ssh.pipes import LocalPipe, Pipe
-from infdeploy.ssh.prompts import Prompts
-from infdeploy.ssh.target import JumpHosts, Target, resolve
+from infdeploy.project.model import Host, Project
+from infdeploy.ssh.channel import Arguments, HostFunction, Reply
+from infdeploy.ssh.errors import CONNECTION_LOST, HostFailure
 
 if TYPE_CHECKING:
     from infdeploy.hostside.shared.facts import Question, SeenHost
     from infdeploy.hostside.shared.messages import News
     from infdeploy.hostside.shared.records import Run
-    from infdeploy.ssh.connecting import Connector
     from infdeploy.ssh.links import Connections
 
 Extra = TypeVar("Extra")
 # Asks a host for its facts, in place of `calls.observe`.
 _Ask = Callable[[Host, "Question"], "SeenHost"]
-_RESOLVING_AT_ONCE = 16
 # Keeps runs that waited for the same host from colliding again.
 _LONGEST_BACKOFF_SECONDS = 1
+# A call that breaks the connection every time, as by using up the host's memory, must not be repeated for ever.
+ATTEMPTS = 5
 
 
 class Session:
@@ -65,29 +62,44 @@ class Session:
         self.closed = threading.Event()
         # The gateways that take part in this run, once it is planned.
         self.gateways: Sequence[GatewayStep] = ()
-        self.targets: dict[str, Target] = {}
         # Where connections come from and go to, if they are to outlast this run.
         self.kept: Connections | None = None
-        self._channels: dict[str, Channel] = {}
-        self._connector: Connector | None = None
-        self._resolving, self._jump_hosts = threading.Semaphore(_RESOLVING_AT_ONCE), JumpHosts()
+        self._dialler = Dialler(fleet, project, on_event)
+        self.targets = self._dialler.targets
+        self._lines: dict[str, Line] = {}
+        # Only a run that changes hosts waits for a lost one. Any other has its answer: the host is unreachable.
+        self._reconnects = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.closed.set()
-        for channel in list(self._channels.values()):
-            channel.close()
-        if self._connector:
-            self._connector.close()
+        for line in list(self._lines.values()):
+            line.close()
+        self._dialler.close()
+
+    @property
+    def all_facts(self) -> dict[str, HostFacts]:
+        return {**self.facts, **self.other_facts}
 
     def observe(self, names: Iterable[str], lock: bool = False) -> bool:
-        """Connects to these hosts and gathers their facts. False if the run must not go on."""
+        """Connects to these hosts and gathers their facts. Returns False if the run must not go on."""
+        self._reconnects = lock
         self._gather(names, lock, None)
         faults = self.faults()
         self.findings.extend(faults)
         return all(self.fleet.skip_unreachable and fault.code != "locked" for fault in faults)
+
+    def observe_again(self, name: str) -> None:
+        """Gathers the facts of a host whose records this run has changed."""
+        question = self._question(self.project.hosts[name])
+        self.facts[name] = HostFacts.from_json(self.call(name, "", calls.observe, needs=question, nonce=self.nonce))
+
+    def set_damage_aside(self) -> None:
+        """Reports the hosts' damaged records, and leaves the services that they belong to out of this run."""
+        report_damage(self.project, self.facts, self.findings)
+        self.project = blocking(self.project, self.facts)
 
     def observe_with(
         self, names: Iterable[str], ask: Callable[[Host, Question], tuple[SeenHost, Extra]]
@@ -113,7 +125,7 @@ class Session:
 
     def observe_others(self, names: Iterable[str]) -> None:
         """Gathers the facts of further hosts, as far as they can be reached."""
-        hosts = [self.project.hosts[name] for name in names if name not in self.facts]
+        hosts = [self.project.hosts[name] for name in names if name not in self._lines]
         self._observe_all(hosts, False, None)
         self.other_facts |= {host.name: self.facts.pop(host.name) for host in hosts if host.name in self.facts}
 
@@ -126,8 +138,48 @@ class Session:
         *positional: Arguments.args,
         **arguments: Arguments.kwargs,
     ) -> Reply:
-        """Has a host run one of `hostside.calls`. What it says meanwhile is reported as being about `subject`."""
-        return self.channel(host).call(self.reporter(host, subject), function, *positional, **arguments)
+        """Has a host run one of `hostside.calls`. What it says meanwhile is reported as being about `subject`.
+
+        If the connection breaks, the call is made again over a new one. Every call is safe to repeat.
+        """
+        return self.call_reporting(host, self.reporter(host, subject), function, *positional, **arguments)
+
+    def call_reporting(
+        self,
+        host: str,
+        on_news: Callable[[News], None],
+        function: HostFunction[Arguments, Reply],
+        /,
+        *positional: Arguments.args,
+        **arguments: Arguments.kwargs,
+    ) -> Reply:
+        """Is `call`, for news that is to be reported elsewhere than under this host."""
+        for _ in range(ATTEMPTS - 1):
+            try:
+                return self._lines[host].channel().call(on_news, function, *positional, **arguments)
+            except HostFailure as failure:
+                if not self.may_retry(host, failure):
+                    raise
+        return self._lines[host].channel().call(on_news, function, *positional, **arguments)
+
+    def call_once(
+        self,
+        host: str,
+        subject: str,
+        function: HostFunction[Arguments, Reply],
+        /,
+        *positional: Arguments.args,
+        **arguments: Arguments.kwargs,
+    ) -> Reply:
+        """Is `call` with no second attempt, for a call that may no longer be wise by the time the host is back."""
+        return self._lines[host].channel().call(self.reporter(host, subject), function, *positional, **arguments)
+
+    def may_retry(self, host: str, failure: HostFailure) -> bool:
+        """Tells whether a call failed only because its connection broke, and another may yet be made."""
+        return failure.code == CONNECTION_LOST and self._lines[host].reconnects
+
+    def is_lost(self, host: str) -> bool:
+        return self._lines[host].loss is not None
 
     def reporter(self, host: str, subject: str) -> Callable[[News], None]:
         """Returns what turns a host's news into this run's events and findings."""
@@ -139,22 +191,15 @@ class Session:
                 warning = news["warning"]
                 self.findings.warn(warning["code"], f"{host}: {subject}: {warning['message']}", warning["fix"])
             elif news["kind"] == "backup":
-                self.note_backups(host, subject, [news["path"]])
+                message = f"{host}: a file of {subject} had been changed by hand"
+                self.findings.warn("hand-edit", message, f"a copy is kept there as {news['path']}")
 
         return report
 
-    def channel(self, host: str) -> Channel:
-        return self._channels[host]
-
     def address_of(self, name: str) -> str:
-        """Where other machines reach a host."""
+        """Returns where other machines reach a host."""
         target = self.targets.get(name)
         return self.project.hosts[name].address or (target.hostname if target else "127.0.0.1")
-
-    def note_backups(self, host: str, name: str, paths: Iterable[str]) -> None:
-        for path in paths:
-            message = f"{host}: a file of {name} had been changed by hand"
-            self.findings.warn("hand-edit", message, f"a copy is kept there as {path}")
 
     def _gather(self, names: Iterable[str], lock: bool, ask: _Ask | None) -> None:
         hosts = self._with_gateway_partners(set(names))
@@ -189,21 +234,16 @@ class Session:
             # Two runs that each kept some hosts would wait for each other.
             name = next(iter(locked))
             self.facts.clear()
-            for other in self._channels.keys() - {name}:
-                self._channels.pop(other).close()
+            for other in self._lines.keys() - {name}:
+                self._lines.pop(other).close()
             self.on_event(Event(name, "", "waiting", locked[name].message))
-            with contextlib.closing(self._channels.pop(name)) as channel, contextlib.suppress(HostFailure):
-                channel.call(self.reporter(name, ""), calls.await_unlock, timeout=deadline - time.monotonic())
+            with contextlib.suppress(HostFailure):
+                self.call(name, "", calls.await_unlock, timeout=deadline - time.monotonic())
+            self._lines.pop(name).close()
             time.sleep(random.uniform(0, _LONGEST_BACKOFF_SECONDS))
 
     def _observe_all(self, hosts: list[Host], lock: bool, ask: _Ask | None) -> list[HostFailure | None]:
-        if not self._connector and not all(host.login.local for host in hosts):
-            # Paramiko takes longer to import than a local run takes.
-            from infdeploy.ssh.connecting import Connector
-
-            prompts = Prompts(lambda is_asking: self.on_event(Event("", "", ASKING if is_asking else ANSWERED)))
-            self._connector = Connector(self.fleet.accept_new_host_keys, prompts, self.kept)
-            _allow_many_sockets()
+        self._dialler.prepare(hosts, self.kept)
         return in_parallel(lambda host: self._observe(host, lock, ask), hosts, self.fleet.forks)
 
     def _observe(self, host: Host, lock: bool, ask: _Ask | None) -> HostFailure | None:
@@ -211,8 +251,8 @@ class Session:
         is_changed = lock and (host.name in self.project.selected_hosts or self._has_gateway(host))
         holder = f"{self.run['by']}, run {self.run['run']}" if is_changed else None
         try:
-            self._channels[host.name] = self._open(host)
-            question: Question = {**needs(host), "gateways": gateway_needs(host, self.address_of(host.name))}
+            line = self._lines[host.name] = Line(lambda: self._dialler.open(host), self.reporter(host.name, ""))
+            question = self._question(host)
             if ask:
                 seen = ask(host, question)
             else:
@@ -221,43 +261,14 @@ class Session:
             if failure.code != "locked" or not self.fleet.wait:
                 self.on_event(Event(host.name, "", "failed", failure.message, "bad"))
             return failure
+        if self._reconnects:
+            line.keep_up(self.fleet.reconnect_timeout, holder)
         self.facts[host.name] = HostFacts.from_json(seen)
         self.on_event(Event(host.name, "", "connected", outcome="good"))
         return None
 
-    def _open(self, host: Host) -> Channel:
-        login = _with_passwords(host.login, self.fleet)
-        pipe: Pipe
-        if login.local:
-            sudo = host.uses_sudo and not (os.geteuid() == 0 and login.become_user == "root")
-            try:
-                pipe = LocalPipe(bootstrap.command(login, sudo), self._environment_without_secrets())
-            except OSError as error:
-                fix = "install it, or correct ansible_python_interpreter"
-                raise HostFailure("no-program", f"cannot run {error.filename}: {error.strerror}", fix) from None
-        else:
-            assert self._connector
-            with self._resolving:
-                target = self.targets[host.name] = resolve(login, self._jump_hosts)
-            sudo = host.uses_sudo and target.user != login.become_user
-            pipe = self._connector.run(target, login.password, bootstrap.command(login, sudo))
-        return Channel(pipe, login, sudo, host.state_folder)
-
-    def _environment_without_secrets(self) -> dict[str, str]:
-        """A local supervisord would hand one service's secrets down to all the others."""
-        services = [service for host in self.project.hosts.values() for service in host.services.values()]
-        names = {source.env for service in services for source in service.every_secret()}
-        gateways = (gateway for host in self.project.hosts.values() for gateway in host.gateways.values())
-        names |= {source.env for gateway in gateways for source in (*gateway.api_keys, *gateway.tls)}
-        return {name: value for name, value in os.environ.items() if name not in names}
-
-
-def _with_passwords(login: Login, fleet: Fleet) -> Login:
-    def either(own: Password, given: str | None) -> Password:
-        return Password(given) if given and not own.value else own
-
-    password, become = either(login.password, fleet.password), either(login.become_password, fleet.become_password)
-    return replace(login, password=password, become_password=become)
+    def _question(self, host: Host) -> Question:
+        return {**needs(host), "gateways": gateway_needs(host, self.address_of(host.name))}
 
 
 def _operator() -> str:
@@ -266,10 +277,3 @@ def _operator() -> str:
     except (KeyError, OSError):
         user = str(os.getuid())
     return f"{user}@{socket.gethostname()}"
-
-
-def _allow_many_sockets() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(OSError, ValueError):
-        wanted = 10240 if hard == resource.RLIM_INFINITY else min(hard, 10240)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -56,14 +56,14 @@ class PortLedger:
         self._claims: list[Claim] = []
         standings: dict[str, Standing] = {}
         for step in steps:
-            if step.action == "remove":
+            if step.action in ("pause", "remove"):
                 standings[step.name] = "leaving"
             elif step.release:
                 standings[step.name] = "replaced"
                 self._claims += _claims_of(step.release, "planned")
                 if isinstance(step, Step) and step.spec:
                     self._claims += _bootstrap_claims(step.name, step.spec, step.slot)
-        releases = [one.release for one in facts.replicas if one.release]
+        releases = [release for one in facts.replicas for release in one.installed]
         deployed: list[Release | GatewayRelease] = [*releases, *(one.release for one in facts.gateways.deployed)]
         for release in deployed:
             self._claims += _claims_of(release, standings.get(release.name, "untouched"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from infdeploy.hostside.shared.layout import expand_home
 from infdeploy.planning.facts.deviations import Deviation
@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 ProgramQuery = tuple[str, str | None]
 DOCKER: ProgramQuery = ("docker", None)
 NVIDIA_MODPROBE: ProgramQuery = ("nvidia-modprobe", None)
+# A replica is asked to generate only in a run that would stop one of its service. A "sick" one did not, although its
+# health route answers. An "unsure" one has other requests, and no counter that tells whether they advance.
+Generation = Literal["unknown", "generates", "unsure", "sick"]
 
 
 @dataclass(frozen=True)
@@ -136,6 +139,20 @@ class Deployed:
     # When its release first ran. A restart does not make its pins the newest.
     since: float = 0
     lost_models: Sequence[str] = ()
+    # The release that a switch was cut short on the way to, if that may be the one that runs.
+    pending: Release | None = None
+    generation: Generation = "unknown"
+
+    @property
+    def installed(self) -> list[Release]:
+        """Lists the releases whose GPUs and ports it may hold."""
+        return [one for one in (self.release, self.pending) if one]
+
+    @property
+    def is_working(self) -> bool:
+        """Tells whether it answers, or is a rank that runs, and has not been found sick."""
+        is_follower = self.release is not None and self.release.is_follower
+        return (self.running if is_follower else self.answering) and self.generation != "sick"
 
     @property
     def pins(self) -> Pins:
@@ -161,6 +178,7 @@ class Deployed:
             slot=state["slot"],
             source=state["source"],
             release=Release.from_json(seen["release"]) if seen["release"] else None,
+            pending=Release.from_json(seen["pending"]) if seen["pending"] else None,
             unfinished=state["pending"] is not None,
             running=seen["running"],
             answering=seen["answering"],
@@ -205,6 +223,8 @@ class HostFacts:
     pins: Mapping[str, Pins] = field(default_factory=dict)
     gateways: GatewayFacts = field(default_factory=GatewayFacts)
     network: Network = field(default_factory=Network)
+    # The damaged files of each replica and gateway that has some. Those are in no other list.
+    damaged: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def expand(self, path: str) -> str:
         return expand_home(path, self.login_home)
@@ -237,6 +257,7 @@ class HostFacts:
             busy_internal_ports=seen["busy_internal_ports"],
             replicas=tuple(map(Deployed.from_json, seen["replicas"])),
             gateways=GatewayFacts.from_json(seen["gateways"]),
+            damaged=seen["damaged"],
             network=Network(**seen["network"]) if seen["network"] else Network(),
         )
 

@@ -139,7 +139,7 @@ def _with_members(
     step: GatewayStep, project: Project, facts: Mapping[str, HostFacts], steps: Sequence[Step], findings: Findings
 ) -> GatewayStep:
     known, drained = (step.deployed.members, step.deployed.drained) if step.deployed else ({}, frozenset())
-    leaving = {(one.host, one.name) for one in steps if one.action == "remove"}
+    leaving = {(one.host, one.name) for one in steps if one.is_leaving}
     joining, repairs = [], []
     serving = list(members.serving_members(project, facts, step.host, step.service))
     for replica, member in serving:

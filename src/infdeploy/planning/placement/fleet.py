@@ -58,7 +58,7 @@ class _ServicePlacement:
             surplus = [entry for entry in staying if entry[0] > 0]
         else:
             # Broken replicas go first, then those on the fullest hosts.
-            staying.sort(key=lambda entry: (not entry[2].running, entry[0]))
+            staying.sort(key=lambda entry: (not entry[2].is_working, not entry[2].running, entry[0]))
             surplus = staying[self._replicas :] if isinstance(self._replicas, int) else []
         for _, host, one in surplus:
             host.leaving[one.name] = one

@@ -53,14 +53,14 @@ class HostPlacement:
         # For each GPU, each replica's share of it: as the host has them now, and as they are seated.
         self._held: dict[int, dict[str, float]] = {}
         self.seated: dict[int, dict[str, float]] = {}
-        for release in filter(None, (one.release for one in facts.replicas)):
+        for release in (release for one in facts.replicas for release in one.installed):
             for index in release.gpus:
                 self._held.setdefault(index, {})[release.name] = release.gpu_share or 1
 
     def deployed(self, name: str) -> list[Deployed]:
-        """A service's replicas that are not leaving, those that hold nothing last."""
+        """Lists a service's replicas that are not leaving. The last are the first to go, so those that work lead."""
         staying = (one for one in self.facts.replicas_of(name, self.host) if one.name not in self.leaving)
-        return sorted(staying, key=lambda one: (not one.release, one.slot))
+        return sorted(staying, key=lambda one: (not one.release, not one.is_working, not one.running, one.slot))
 
     def count(self, name: str) -> int:
         if self.host.in_maintenance:

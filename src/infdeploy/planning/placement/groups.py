@@ -39,7 +39,12 @@ class GroupPlacement:
             for one in host.deployed(self._name):
                 ranks.setdefault((one.release.nodes if one.release else (), one.slot), []).append((host, one))
         wanted, names, used = self._service.replicas, set[tuple[str, int]](), set[str]()
-        for group in sorted(ranks, key=lambda group: (not all(one.running for _, one in ranks[group]), group[1])):
+
+        def working_first(group: _Group) -> tuple[bool, bool, int]:
+            found = [one for _, one in ranks[group]]
+            return not all(one.is_working for one in found), not all(one.running for one in found), group[1]
+
+        for group in sorted(ranks, key=working_first):
             hosts, slot = group
             is_full = len(self._groups) >= wanted if isinstance(wanted, int) else False
             is_second = wanted is None and not self._nodes.sets and not used.isdisjoint(hosts)

@@ -1,0 +1,98 @@
+"""Opens a channel to a host: over SSH, or to a process on this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import resource
+import threading
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from infdeploy.operations.reports.results import ANSWERED, ASKING, Event, OnEvent
+from infdeploy.project.fleet import Fleet
+from infdeploy.project.model import Host, Login, Project
+from infdeploy.project.secrets import Password
+from infdeploy.ssh import bootstrap
+from infdeploy.ssh.channel import Channel
+from infdeploy.ssh.errors import HostFailure
+from infdeploy.ssh.pipes import LocalPipe, Pipe
+from infdeploy.ssh.prompts import Prompts
+from infdeploy.ssh.target import JumpHosts, Target, resolve
+
+if TYPE_CHECKING:
+    from infdeploy.ssh.connecting import Connector
+    from infdeploy.ssh.links import Connections
+
+_RESOLVING_AT_ONCE = 16
+_MOST_SOCKETS = 10240
+
+
+class Dialler:
+    """Makes one run's connections."""
+
+    def __init__(self, fleet: Fleet, project: Project, on_event: OnEvent) -> None:
+        self._fleet, self._project, self._on_event = fleet, project, on_event
+        # Where each host that was dialled over SSH turned out to be.
+        self.targets: dict[str, Target] = {}
+        self._connector: Connector | None = None
+        self._resolving, self._jump_hosts = threading.Semaphore(_RESOLVING_AT_ONCE), JumpHosts()
+
+    def prepare(self, hosts: Iterable[Host], kept: Connections | None) -> None:
+        """Gets ready to dial these hosts side by side. Connections come from `kept`, and go back there."""
+        if not self._connector and not all(host.login.local for host in hosts):
+            # Paramiko takes longer to import than a local run takes.
+            from infdeploy.ssh.connecting import Connector
+
+            prompts = Prompts(lambda is_asking: self._on_event(Event("", "", ASKING if is_asking else ANSWERED)))
+            self._connector = Connector(self._fleet.accept_new_host_keys, prompts, kept)
+            _allow_many_sockets()
+
+    def open(self, host: Host) -> Channel:
+        login = _with_passwords(host.login, self._fleet)
+        pipe: Pipe
+        if login.local:
+            sudo = host.uses_sudo and not (os.geteuid() == 0 and login.become_user == "root")
+            try:
+                pipe = LocalPipe(bootstrap.command(login, sudo), self._environment_without_secrets())
+            except OSError as error:
+                fix = "install it, or correct ansible_python_interpreter"
+                raise HostFailure("no-program", f"cannot run {error.filename}: {error.strerror}", fix) from None
+        else:
+            assert self._connector
+            if target := self.targets.get(host.name):
+                self._connector.forget_way_to(target)
+            else:
+                with self._resolving:
+                    target = self.targets[host.name] = resolve(login, self._jump_hosts)
+            sudo = host.uses_sudo and target.user != login.become_user
+            pipe = self._connector.run(target, login.password, bootstrap.command(login, sudo))
+        return Channel(pipe, login, sudo, host.state_folder)
+
+    def close(self) -> None:
+        if self._connector:
+            self._connector.close()
+
+    def _environment_without_secrets(self) -> dict[str, str]:
+        """Returns our environment less the secrets, which a local supervisord would hand down to every service."""
+        services = [service for host in self._project.hosts.values() for service in host.services.values()]
+        names = {source.env for service in services for source in service.every_secret()}
+        gateways = (gateway for host in self._project.hosts.values() for gateway in host.gateways.values())
+        names |= {source.env for gateway in gateways for source in (*gateway.api_keys, *gateway.tls)}
+        return {name: value for name, value in os.environ.items() if name not in names}
+
+
+def _with_passwords(login: Login, fleet: Fleet) -> Login:
+    def either(own: Password, given: str | None) -> Password:
+        return Password(given) if given and not own.value else own
+
+    password, become = either(login.password, fleet.password), either(login.become_password, fleet.become_password)
+    return replace(login, password=password, become_password=become)
+
+
+def _allow_many_sockets() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(OSError, ValueError):
+        wanted = _MOST_SOCKETS if hard == resource.RLIM_INFINITY else min(hard, _MOST_SOCKETS)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
