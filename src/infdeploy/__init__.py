@@ -8,7 +8,7 @@ Bad input raises `BadInput` before any host is touched. What happens on hosts is
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from infdeploy.findings import BadInput as BadInput

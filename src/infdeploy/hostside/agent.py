@@ -75,7 +75,7 @@ class _Agent:
         self.leave()
 
     def leave(self) -> None:
-        """Ends this process once every switch has ended. Python's own tidying up would only keep the host locked for longer."""
+        """Ends this process once every switch has ended. Python's own tidying up would only prolong the host's lock."""
         self.operator_gone.set()
         for thread in threading.enumerate():
             if not thread.daemon and thread is not threading.main_thread():
@@ -110,7 +110,7 @@ class _Agent:
 
 
 def _root(given: str | None) -> str:
-    """With none given, the account's own state folder."""
+    """Returns the state folder. With none given, it is the account's own."""
     if given is None:
         return os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "infdeploy")
     return expand_home(given, accounts.login()[1])

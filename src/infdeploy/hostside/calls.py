@@ -1,4 +1,4 @@
-"""Every function that the operator may call on a host.
+"""Lists every function that the operator may call on a host.
 
 Each takes a `Call` and the host's `Store`, then arguments that JSON can carry, and raises `HostError` if it fails. The
 operator passes the function itself, as in `session.call(host, subject, calls.switch, ...)`, so mypy checks both ways.
@@ -13,33 +13,6 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .gateway.changes import apply_gateway as apply_gateway
-    from .gateway.changes import remove_gateway as remove_gateway
-    from .gateway.traffic import routed_members as routed_members
-    from .gateway.traffic import withdraw as withdraw
-    from .gateway.traffic import await_idle as await_idle
-    from .gateway.traffic import admit as admit
-    from .state.history import history as history
-    from .state.locking import await_unlock as await_unlock
-    from .state.locking import take_lock_back as take_lock_back
-    from .switching.ranks import begin_rank as begin_rank
-    from .switching.ranks import abandon_rank as abandon_rank
-    from .switching.ranks import stop_rank as stop_rank
-    from .switching.ranks import start_rank as start_rank
-    from .switching.ranks import await_rank as await_rank
-    from .switching.ranks import stop_awaiting_rank as stop_awaiting_rank
-    from .switching.ranks import confirm_rank as confirm_rank
-    from .switching.ranks import commit_rank as commit_rank
-    from .switching.ranks import turn_rank_back as turn_rank_back
-    from .switching.ranks import give_rank_up as give_rank_up
-    from .switching.serving import verify as verify
-    from .switching.serving import generates as generates
-    from .switching.serving import contact as contact
-    from .switching.serving import mark_withdrawn as mark_withdrawn
-    from .switching.switch import switch as switch
-    from .switching.switch import how_switch_ended as how_switch_ended
-    from .switching.switch import suspend as suspend
-    from .switching.switch import remove as remove
     from .containers.images import describe_image as describe_image
     from .containers.images import find_image as find_image
     from .containers.images import is_insecure as is_insecure
@@ -50,7 +23,13 @@ if TYPE_CHECKING:
     from .facts.health import measure_again as measure_again
     from .facts.health import observe_with_health as observe_with_health
     from .facts.host import observe as observe
+    from .gateway.changes import apply_gateway as apply_gateway
+    from .gateway.changes import remove_gateway as remove_gateway
     from .gateway.staging import stage_gateway as stage_gateway
+    from .gateway.traffic import admit as admit
+    from .gateway.traffic import await_idle as await_idle
+    from .gateway.traffic import routed_members as routed_members
+    from .gateway.traffic import withdraw as withdraw
     from .gateway.trial import try_gateway as try_gateway
     from .probing.bench import bench_replica as bench_replica
     from .probing.logs import stream as stream
@@ -67,33 +46,65 @@ if TYPE_CHECKING:
     from .staging.peers import stop_awaiting as stop_awaiting
     from .staging.stage import prepare as prepare
     from .staging.stage import stage as stage
+    from .state.history import history as history
+    from .state.locking import await_unlock as await_unlock
+    from .state.locking import take_lock_back as take_lock_back
     from .state.store import Store as Store
     from .switching.adoption import disown as disown
     from .switching.adoption import enrol as enrol
+    from .switching.ranks import abandon_rank as abandon_rank
+    from .switching.ranks import await_rank as await_rank
+    from .switching.ranks import begin_rank as begin_rank
+    from .switching.ranks import commit_rank as commit_rank
+    from .switching.ranks import confirm_rank as confirm_rank
+    from .switching.ranks import give_rank_up as give_rank_up
+    from .switching.ranks import start_rank as start_rank
+    from .switching.ranks import stop_awaiting_rank as stop_awaiting_rank
+    from .switching.ranks import stop_rank as stop_rank
+    from .switching.ranks import turn_rank_back as turn_rank_back
+    from .switching.serving import contact as contact
+    from .switching.serving import generates as generates
+    from .switching.serving import mark_withdrawn as mark_withdrawn
+    from .switching.serving import verify as verify
+    from .switching.switch import how_switch_ended as how_switch_ended
+    from .switching.switch import remove as remove
+    from .switching.switch import suspend as suspend
+    from .switching.switch import switch as switch
     from .unmanaged.details import describe_servers as describe_servers
 
 HOMES = {
-    'containers.images': ('describe_image', 'find_image', 'pull_image', 'missing_layers', 'load_image', 'is_insecure'),
-    'facts.drift': ('observe_with_unmanaged',),
-    'facts.health': ('observe_with_health', 'measure_again'),
-    'facts.host': ('observe',),
-    'gateway.changes': ('apply_gateway', 'remove_gateway'),
-    'gateway.staging': ('stage_gateway',),
-    'gateway.traffic': ('routed_members', 'withdraw', 'await_idle', 'admit'),
-    'gateway.trial': ('try_gateway',),
-    'probing.bench': ('bench_replica',),
-    'probing.logs': ('stream',),
-    'staging.garbage': ('models_in_use', 'collect'),
-    'staging.models': ('resolve_model', 'list_model', 'find_models', 'fetch_model', 'receive'),
-    'staging.peers': ('await_peers', 'stop_awaiting', 'reach_peers', 'check_workers'),
-    'staging.stage': ('prepare', 'stage'),
-    'state.history': ('history',),
-    'state.locking': ('await_unlock', 'take_lock_back'),
-    'switching.adoption': ('enrol', 'disown'),
-    'switching.ranks': ('begin_rank', 'abandon_rank', 'stop_rank', 'start_rank', 'await_rank', 'stop_awaiting_rank', 'confirm_rank', 'commit_rank', 'turn_rank_back', 'give_rank_up'),
-    'switching.serving': ('verify', 'generates', 'contact', 'mark_withdrawn'),
-    'switching.switch': ('switch', 'how_switch_ended', 'suspend', 'remove'),
-    'unmanaged.details': ('describe_servers',),
+    "containers.images": ("describe_image", "find_image", "pull_image", "missing_layers", "load_image", "is_insecure"),
+    "facts.drift": ("observe_with_unmanaged",),
+    "facts.health": ("observe_with_health", "measure_again"),
+    "facts.host": ("observe",),
+    "gateway.changes": ("apply_gateway", "remove_gateway"),
+    "gateway.staging": ("stage_gateway",),
+    "gateway.traffic": ("routed_members", "withdraw", "await_idle", "admit"),
+    "gateway.trial": ("try_gateway",),
+    "probing.bench": ("bench_replica",),
+    "probing.logs": ("stream",),
+    "staging.garbage": ("models_in_use", "collect"),
+    "staging.models": ("resolve_model", "list_model", "find_models", "fetch_model", "receive"),
+    "staging.peers": ("await_peers", "stop_awaiting", "reach_peers", "check_workers"),
+    "staging.stage": ("prepare", "stage"),
+    "state.history": ("history",),
+    "state.locking": ("await_unlock", "take_lock_back"),
+    "switching.adoption": ("enrol", "disown"),
+    "switching.ranks": (
+        "begin_rank",
+        "abandon_rank",
+        "stop_rank",
+        "start_rank",
+        "await_rank",
+        "stop_awaiting_rank",
+        "confirm_rank",
+        "commit_rank",
+        "turn_rank_back",
+        "give_rank_up",
+    ),
+    "switching.serving": ("verify", "generates", "contact", "mark_withdrawn"),
+    "switching.switch": ("switch", "how_switch_ended", "suspend", "remove"),
+    "unmanaged.details": ("describe_servers",),
 }
 
 if not TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""`command`: the line that starts a template's engine. Offline."""
+"""`command` gives the line that starts a template's engine. It touches no host."""
 
 from __future__ import annotations
 

@@ -241,7 +241,7 @@ class _Transport(paramiko.Transport):
 
 
 class _Policy(paramiko.MissingHostKeyPolicy):
-    """Paramiko is given no keys, so it asks here about every one."""
+    """Checks a host's key. Paramiko is given no keys, so it asks here about every one."""
 
     def __init__(self, known_hosts: KnownHosts, target: Target, entries: list[Entry]) -> None:
         self._known_hosts, self._target, self._entries = known_hosts, target, entries

@@ -77,7 +77,10 @@ class Keys:
 
 
 class _Agent(AgentSSH):
-    """Paramiko's own knows only SSH_AUTH_SOCK. One that does not answer has no keys."""
+    """Talks to an SSH agent at any path, as Paramiko's own knows only SSH_AUTH_SOCK.
+
+    One that does not answer has no keys.
+    """
 
     def __init__(self, path: str | None) -> None:
         super().__init__()

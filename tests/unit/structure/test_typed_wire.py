@@ -46,7 +46,7 @@ def errors(tmp_path_factory):
     result = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True)
     assert result.returncode == 1, result.stdout + result.stderr
 
-    found = {name: "" for name in CORRECT | planted}
+    found = dict.fromkeys(CORRECT | planted, "")
     for error in map(json.loads, result.stdout.splitlines()):
         file = (PROJECT / error["file"]).resolve()
         if file.parent == folder.resolve() and error["severity"] == "error":

@@ -1,4 +1,4 @@
-"""Everything that the planner needs to know of a host, in one call that changes nothing."""
+"""Observes all that the planner needs to know of a host, in one call that changes nothing."""
 
 from __future__ import annotations
 

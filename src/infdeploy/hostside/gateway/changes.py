@@ -66,7 +66,13 @@ def remove_gateway(call: Call, store: Store, name: str, run: Run) -> None:
 def updated_record(before: GatewayRecord | None, settings: GatewaySettings, source: str) -> GatewayRecord:
     """Lays new settings over a gateway's record. Its members stay, as do keys that a later infdeploy stored."""
     release = settings["release"].copy()
-    record: GatewayRecord = {**settings, "name": release["name"], "source": source, "created": time.time(), "members": {}}
+    record: GatewayRecord = {
+        **settings,
+        "name": release["name"],
+        "source": source,
+        "created": time.time(),
+        "members": {},
+    }
     if before:
         release = {**before["release"], **release}
         record = {**before, **settings, "source": source}

@@ -1,4 +1,4 @@
-"""What a host says of its gateways, and of how gateways reach it."""
+"""Observes a host's gateways, and how gateways reach the host."""
 
 from __future__ import annotations
 

@@ -33,7 +33,10 @@ class Server(NamedTuple):
 
 
 class Master:
-    """Asks and orders one HAProxy. A reload leaves the earlier workers to finish their requests; only the newest takes more."""
+    """Talks to one HAProxy.
+
+    A reload leaves the earlier workers to finish their requests; only the newest takes more.
+    """
 
     def __init__(self, folder: str) -> None:
         self._folder = folder

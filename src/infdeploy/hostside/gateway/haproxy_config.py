@@ -5,10 +5,9 @@ from __future__ import annotations
 import base64
 import hashlib
 import re
-from typing import Dict, TYPE_CHECKING, Iterator, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Dict, Iterator, NamedTuple, Sequence
 
 from ..shared.escaping import haproxy_word
-from ..shared.wire import Json
 
 if TYPE_CHECKING:
     from ..shared.records import GatewaySettings

@@ -22,7 +22,10 @@ def open_gateway(store: Store, record: GatewayRecord) -> Gateway:
 
 
 def open_members(store: Store, record: GatewayRecord) -> MemberList:
-    """A prefill service has no gateway of its own, only a list of members at its decode service's."""
+    """Opens a service's list of members.
+
+    A prefill service has no gateway of its own, only a list of members at its decode service's.
+    """
     if not record["release"].get("feeds"):
         return open_gateway(store, record)
     from .routed_proxy import PrefillList

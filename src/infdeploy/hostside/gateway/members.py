@@ -1,4 +1,4 @@
-"""A service's replicas as a gateway lists them."""
+"""Keeps a service's replicas as a gateway lists them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One gateway on this host: what it remembers, and making HAProxy match that."""
+"""Keeps the record of one gateway on this host, and makes HAProxy match it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A gateway with SGLang's router between HAProxy and the replicas.
+"""Runs a gateway with SGLang's router between HAProxy and the replicas.
 
 HAProxy keeps the keys, TLS and the list of routes, so that the router's own admin routes stay on loopback.
 """

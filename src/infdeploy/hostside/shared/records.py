@@ -1,4 +1,4 @@
-"""The shapes of what a host stores as JSON.
+"""Defines the shapes of what a host stores as JSON.
 
 They are released: a key may be added as `NotRequired`, and none may go or change its meaning. Records stay plain
 dictionaries on a host, so that keys which a later infdeploy added are written back as they were.

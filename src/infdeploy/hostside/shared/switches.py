@@ -1,4 +1,4 @@
-"""The arguments and replies of the calls that change replicas. Import these under `TYPE_CHECKING` only."""
+"""Defines the arguments and replies of the calls that change replicas. Import these under `TYPE_CHECKING` only."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How what is on a host differs from a release. No secret leaves this module."""
+"""Finds how the files on a host differ from a release. No secret leaves this module."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def _read(path: str) -> str | None:
 
 
 def _diff(path: str, expected: str, actual: str, redact: Redact) -> str:
-    """Masked after comparing, so that a changed secret shows as a changed line."""
+    """Compares two texts and then masks the result, so that a changed secret shows as a changed line."""
     import difflib
 
     holds_only_secrets = path.endswith(("secrets.env", "key.yaml", ".pem"))

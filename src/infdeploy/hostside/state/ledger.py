@@ -1,4 +1,4 @@
-"""The images and weights that infdeploy put on a host. `gc` deletes nothing that is not written here."""
+"""Lists the images and weights that infdeploy put on a host. `gc` deletes nothing that is not written here."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from .store import Store
 
 
 def set_aside(store: Store, paths: Iterable[str], name: str, run: str) -> dict[str, str]:
-    """Where each one's copy is."""
+    """Moves a replica's overrides out of the way, and returns where each one's copy is."""
     copies = {}
     # One drop-in may apply to several replicas.
     with exclusively("overrides"):
@@ -25,7 +25,7 @@ def set_aside(store: Store, paths: Iterable[str], name: str, run: str) -> dict[s
 
 
 def bring_back(copies: dict[str, str]) -> None:
-    """An override may be just what made the server work."""
+    """Puts the overrides back, since one may be just what made the server work."""
     for path, copy in copies.items():
         with contextlib.suppress(OSError):
             os.makedirs(os.path.dirname(path), exist_ok=True)

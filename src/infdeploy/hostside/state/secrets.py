@@ -1,4 +1,4 @@
-"""A replica's secrets: kept apart from its releases, written to private files, and struck out of any text."""
+"""Keeps a replica's secrets apart from its releases, writes them to private files, and strikes them out of text."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _ENV_LINES = {
 
 
 class Secrets:
-    """`values` has the newest value of each name. `retired` ones serve only to redact older log lines."""
+    """Holds a replica's secrets. `values` has the newest of each name; retired ones only redact older log lines."""
 
     def __init__(self, layout: Layout, name: str) -> None:
         self._layout, self._name = layout, name
@@ -32,7 +32,7 @@ class Secrets:
         self._retired: list[str] = stored.get("retired", [])
 
     def merge(self, values: Mapping[str, str]) -> None:
-        """In memory only, until `stored` is written."""
+        """Takes new values, in memory only, until `stored` is written."""
         merged = {**self.values, **values}
         replaced = [old for name, old in self.values.items() if merged[name] != old]
         self.values, self._retired = merged, (self._retired + replaced)[-_RETIRED_KEPT:]
@@ -49,15 +49,16 @@ class Secrets:
 
     def variables(self, release: StoredRelease) -> dict[str, str]:
         variables = {name: self.values.get(name, "") for name in release["secrets"]}
-        if "env" in (release["api_key"] or {}):
-            variables[release["api_key"]["env"]] = self.values.get(API_KEY, "")
+        route = release["api_key"] or {}
+        if "env" in route:
+            variables[route["env"]] = self.values.get(API_KEY, "")
         return variables
 
     def files(self, release: StoredRelease) -> dict[str, disk.File]:
         variables, route, key = self.variables(release), release["api_key"] or {}, self.values.get(API_KEY, "")
         files = {}
-        if release.get("config") is not None:
-            content = _with_toml_key(release["config"], route["config_key"], key) if route else release["config"]
+        if (config := release.get("config")) is not None:
+            content = _with_toml_key(config, route["config_key"], key) if route else config
             files[self._layout.key_file(self._name, True)] = disk.File(content, 0o600, release["account"])
         elif "config_key" in route:
             content = f"{route['config_key']}: {escaping.yaml_text(key)}\n"
@@ -72,6 +73,9 @@ class Secrets:
 
 
 def _with_toml_key(config: str, dotted_name: str, key: str) -> str:
-    """The operator's side always writes the table's heading. A key is ASCII, so JSON's quoting is TOML's."""
+    """Adds the API key to a TOML configuration.
+
+    The operator's side always writes the table's heading. A key is ASCII, so JSON's quoting is TOML's.
+    """
     table, _, name = dotted_name.rpartition(".")
     return config.replace(f"\n[{table}]\n", f"\n[{table}]\n{name} = {json.dumps(key)}\n", 1)

@@ -1,4 +1,4 @@
-"""What a host remembers: each replica's state and releases, the history, and who is working on it."""
+"""Keeps what a host remembers: each replica's state and releases, the history, and who is working on it."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from ..state.secrets import Secrets
 from ..state.store import Store, new_state
 from ..system import disk, processes
 from ..unmanaged import find
-from ..unmanaged.restarters import _program
+from ..unmanaged.restarters import program_of
 
 if TYPE_CHECKING:
     from ..shared.records import KeptRelease, Run, StoredProbe, StoredRelease
@@ -131,7 +131,7 @@ def _process(pid: int) -> Json:
     return {
         "pid": pid,
         "identity": processes.identity(pid),
-        "program": _program(pid),
+        "program": program_of(pid),
         "argv": find.argv_of(pid),
         "env": find.environment_of(pid),
         "workdir": os.readlink(f"/proc/{pid}/cwd"),

@@ -1,6 +1,6 @@
-"""One host's part in the switch of a replica that spans hosts. The operator calls each phase on all of them in turn.
+"""Does one host's part in the switch of a replica that spans hosts.
 
-No host can finish such a switch alone. If the connection breaks, the journal stays open and the switch begins anew.
+The operator calls each phase on all of them in turn.
 """
 
 from __future__ import annotations
@@ -31,7 +31,9 @@ class _RankSwitch:
     def __init__(self, call: Call, store: Store, order: Order, fallback_id: str | None) -> None:
         # Progress is sent as part of whichever phase is running.
         self.phase_call = call
-        self.replica = Replica.for_order(Call(lambda news: self.phase_call.send(news), call.operator_gone), store, order)
+        self.replica = Replica.for_order(
+            Call(lambda news: self.phase_call.send(news), call.operator_gone), store, order
+        )
         self.store, self.order, state = store, order, self.replica.state
         self.target = self.replica.target_of(order)
         self.found_current, self.found_pending = state["current"], state["pending"]

@@ -11,8 +11,8 @@ from ..probing import logs
 from ..probing.server import NotYet, Server
 from ..probing.stalls import StallWatch
 from ..runtimes import Runner, Status
+from ..shared.wire import Call, HostError
 from ..state.store import has_launcher
-from ..shared.wire import Call, HostError, Json
 from ..system import processes
 
 if TYPE_CHECKING:
@@ -28,7 +28,9 @@ _NO_ROUTE = (301, 302, 307, 308, 400, 401, 403, 404, 405)
 
 
 class Readiness:
-    def __init__(self, call: Call, runner: Runner, release: StoredRelease, probe: StoredProbe, api_key: str | None, since: float) -> None:
+    def __init__(
+        self, call: Call, runner: Runner, release: StoredRelease, probe: StoredProbe, api_key: str | None, since: float
+    ) -> None:
         self._call, self._runner, self._probe, self._since = call, runner, probe, since
         self._release, self._server = release, Server(release, probe, api_key)
         self.first = runner.status()
@@ -114,7 +116,10 @@ class Readiness:
             raise NotYet(f"{route} answers {status}" if status else f"{route} does not answer")
 
     def _check_protocol(self) -> None:
-        """Tries other protocols. Only now and then, as each try leaves a complaint in the log of a server that is as it should be."""
+        """Tries other protocols now and then.
+
+        Each try leaves a complaint in the log of a server that is as it should be.
+        """
         if self._next_protocol_check is None:
             self._next_protocol_check = time.monotonic() + _PATIENCE_WITH_NO_ANSWER
         elif time.monotonic() > self._next_protocol_check:

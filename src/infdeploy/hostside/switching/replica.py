@@ -1,4 +1,4 @@
-"""The steps of a switch, in an order that leaves one whole release wherever a power cut or a full disk falls."""
+"""Does the steps of a switch, in an order that leaves one whole release wherever a power cut or a full disk falls."""
 
 from __future__ import annotations
 

@@ -6,7 +6,7 @@ import time
 from typing import TYPE_CHECKING, Callable
 
 from ..probing.timing import Target, time_generation
-from ..shared.wire import Call, HostError, Json
+from ..shared.wire import Call, HostError
 
 if TYPE_CHECKING:
     from ..shared.records import StoredProbe, StoredRelease

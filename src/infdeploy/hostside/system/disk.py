@@ -135,7 +135,9 @@ def read_json(path: str) -> Any:
     except FileNotFoundError:
         return None
     except ValueError as error:
-        raise HostError("state-damaged", f"{path} is damaged: {error}", "restore it from a backup, or delete it") from None
+        raise HostError(
+            "state-damaged", f"{path} is damaged: {error}", "restore it from a backup, or delete it"
+        ) from None
 
 
 def is_whole_json(path: str) -> bool:

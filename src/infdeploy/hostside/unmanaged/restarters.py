@@ -116,12 +116,12 @@ def obstacle(entry: UnmanagedServer) -> str | None:
         return None if container["tool"] == "docker" else "its container is not Docker's"
     elif restarter := restarter_of(pid):
         return f"{restarter} would start it again"
-    elif not os.access(_program(pid), os.X_OK) or not os.path.isdir(os.readlink(f"/proc/{pid}/cwd")):
+    elif not os.access(program_of(pid), os.X_OK) or not os.path.isdir(os.readlink(f"/proc/{pid}/cwd")):
         return "its program or its working folder is gone, so it could not be started again"
     return None
 
 
-def _program(pid: int) -> str:
+def program_of(pid: int) -> str:
     """Returns a process's program as it was named, since a virtual environment's python is a link out of it."""
     name = find.argv_of(pid)[0]
     if "/" in name:

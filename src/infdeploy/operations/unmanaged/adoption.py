@@ -1,4 +1,4 @@
-"""`--adopt`: a hand-run server on a new replica's port counts as that replica's old release.
+"""Carries out `--adopt`: an unmanaged server on a new replica's port counts as that replica's old release.
 
 The planner and the rollout then treat it as any other update, so it is drained, replaced in batches and brought back.
 """
@@ -151,7 +151,10 @@ def _gpus(host: str, seen: ReadableServer, service: Service) -> list[int]:
 
 
 def _release(seat: Seat, namespace: str | None, bind: str, gpus: list[int]) -> Release:
-    """It has no command and no environment. Those may hold secrets, and stay in a private file on the host."""
+    """Makes the release that stands for an unmanaged server.
+
+    It has no command and no environment. Those may hold secrets, and stay in a private file on the host.
+    """
     return Release(
         *(seat.name, seat.service.name, namespace, seat.slot, BY_HAND, seat.port, bind, gpus),
         argv=["(started by hand)"],

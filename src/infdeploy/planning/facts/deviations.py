@@ -1,4 +1,4 @@
-"""The ways in which a host says that a replica or a gateway is not as it was deployed."""
+"""Lists the ways in which a host says that a replica or a gateway is not as it was deployed."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ def overrides(deviations: Iterable[Deviation]) -> tuple[str, ...]:
 
 
 def to_repair(deviations: Iterable[Deviation], force: bool) -> list[Deviation]:
-    """An override is somebody else's, and no restart undoes what a drop-in does to the process."""
+    """Returns the deviations that `up` repairs.
+
+    An override is somebody else's, and no restart undoes what a drop-in does to the process.
+    """
     found = list(deviations)
     has_drop_in = any(path.endswith(".conf") for path in overrides(found))
     return [one for one in found if force or not (one.kind == "override" or (has_drop_in and one.kind in OF_PROCESSES))]

@@ -1,4 +1,4 @@
-"""A gateway's release, and what a host says of its gateways."""
+"""Defines a gateway's release, and what a host says of its gateways."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class GatewayRelease:
-    """All that one gateway runs, except its secrets and its members."""
+    """Holds all that one gateway runs, except its secrets and its members."""
 
     name: str
     service: str

@@ -1,4 +1,4 @@
-"""What is known of a host: observed, or assumed from the inventory."""
+"""Holds what is known of a host, whether observed or assumed from the inventory."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Gpu:
     is_assumed: bool = False
 
     def is_a(self, gpu_type: str) -> bool:
-        """`rtx6000-pro` is an "NVIDIA RTX PRO 6000 Blackwell"; `h200` is no GH200."""
+        """Returns whether this GPU is of a kind: `rtx6000-pro` is an "NVIDIA RTX PRO 6000 Blackwell", `h200` no GH200."""
         return self.name is None or name_words(gpu_type) <= name_words(self.name)
 
     @classmethod
@@ -263,7 +263,7 @@ class HostFacts:
 
 
 def program_query(service: Service) -> ProgramQuery | None:
-    """What the host has to look up to run this service."""
+    """Returns what the host has to look up to run this service."""
     program = service.command.words[0]
     if service.image:
         return DOCKER
@@ -271,7 +271,7 @@ def program_query(service: Service) -> ProgramQuery | None:
 
 
 def needs(host: Host) -> Needs:
-    """What to ask the host for, besides its replicas."""
+    """Returns what to ask the host for, besides its replicas."""
     services = host.services.values()
     return {
         "gpus": host.gpus is not None or any(service.gpu_count for service in services),

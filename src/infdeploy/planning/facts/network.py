@@ -1,4 +1,4 @@
-"""How a host reaches the other nodes of a replica."""
+"""Works out how a host reaches the other nodes of a replica."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ class Network:
     is_assumed: bool = False
 
     def interface_to(self, peer: str) -> str | None:
-        """The default route comes last: a VPN keeps its own routes in another table."""
+        """Picks the interface that leads to a peer.
+
+        The default route comes last: a VPN keeps its own routes in another table.
+        """
         matching = []
         with contextlib.suppress(ValueError):
             target = ipaddress.ip_address(peer)
@@ -30,7 +33,10 @@ class Network:
         return name if length or (name and own in (None, "lo")) else own
 
     def socket_variables(self, peers: Sequence[str]) -> dict[str, str]:
-        """Left to themselves, NCCL takes the first interface and Gloo the host name's, which is often loopback."""
+        """Returns the variables that tell NCCL and Gloo which interface to use.
+
+        Left to themselves, NCCL takes the first interface and Gloo the host name's, which is often loopback.
+        """
         names = list(dict.fromkeys(filter(None, map(self.interface_to, peers))))
         if not names:
             return {}

@@ -1,4 +1,4 @@
-"""Which replicas a gateway should know, and where it finds them."""
+"""Decides which replicas a gateway should know, and where it finds them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from infdeploy.project.model import Project
 
 
 def member_name(host: str, slot: int) -> str:
-    """HAProxy allows few characters in a server's name."""
+    """Names a replica for HAProxy, which allows few characters in a server's name."""
     plain = re.sub(r"[^A-Za-z0-9_.-]", "_", host)
     return f"{plain}-{slot}" if plain == host else f"{plain}.{hashlib.sha256(host.encode()).hexdigest()[:6]}-{slot}"
 
@@ -30,7 +30,7 @@ def as_member(
     slot: int,
     contact: Mapping[str, Any],
 ) -> Member | None:
-    """None if the replica listens where this gateway cannot reach it. `contact` is as the host's call gives it."""
+    """Describes a replica for a gateway, or returns None if it listens where the gateway cannot reach it."""
     bind, probe = ipaddress.ip_address(contact["bind"]), contact["probe"]
     is_local = project.hosts[host].is_same_machine(project.hosts[gateway_host])
     if bind.is_loopback and not is_local:
@@ -47,7 +47,7 @@ def as_member(
 def serving_members(
     project: Project, facts: Mapping[str, HostFacts], gateway_host: str, service: str
 ) -> Iterator[tuple[Deployed, Member]]:
-    """The replicas that answer with a proven release, each with its key's fingerprint."""
+    """Lists the replicas that answer with a proven release, each with its key's fingerprint."""
     for host, replica in replicas_of(project, facts, service):
         if replica.release and replica.answering and not replica.unfinished:
             contact = {**vars(replica.release), "probe": replica.probe, "key": replica.secret_fingerprints.get(API_KEY)}
@@ -62,7 +62,10 @@ def replicas_of(project: Project, facts: Mapping[str, HostFacts], service: str) 
 
 
 def is_gone(project: Project, facts: Mapping[str, HostFacts], service: str, member: Member) -> bool:
-    """A host that merely could not be seen keeps its members: the health checks look after those."""
+    """Returns whether a member should leave its gateway for good.
+
+    A host that merely could not be seen keeps its members: the health checks look after those.
+    """
     host = project.hosts.get(member.host)
     if member.host in facts:
         own = {member.host: facts[member.host]}
@@ -74,7 +77,10 @@ def is_gone(project: Project, facts: Mapping[str, HostFacts], service: str, memb
 
 
 def with_own_addresses(project: Project, facts: Mapping[str, HostFacts]) -> Project:
-    """Only a host can tell which of its interfaces its name stands for. Behind NAT it is none, so all are used."""
+    """Has each replica that a gateway reaches over the network listen on its host's own address.
+
+    Only a host can tell which of its interfaces its name stands for. Behind NAT it is none, so all are used.
+    """
     hosts = dict(project.hosts)
     for name, seen in facts.items():
         bind = seen.gateways.own_address or "0.0.0.0"

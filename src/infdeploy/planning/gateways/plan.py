@@ -1,4 +1,4 @@
-"""One step for each gateway that is, or should be."""
+"""Plans one step for each gateway that is, or should be."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ Fingerprints = Mapping[SecretSource | tuple[SecretSource, ...], str]
 
 
 def deployed_gateways(project: Project, facts: Mapping[str, HostFacts]) -> list[GatewayStep]:
-    """Those that this run answers for, as they are."""
+    """Returns the gateways that this run answers for, as they are."""
     steps = []
     for host in (host for host in project.hosts.values() if host.name in facts):
         for one in facts[host.name].gateways.deployed:

@@ -1,4 +1,4 @@
-"""One host's GPUs, shared out among the replicas that have them and those that want them."""
+"""Shares out one host's GPUs among the replicas that have them and those that want them."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ class HostPlacement:
         return gpus is not None
 
     def room_for(self, service: Service, slot: int, is_new: bool) -> tuple[int, ...] | None:
-        """The GPUs that a replica would get in this slot."""
+        """Returns the GPUs that a replica would get in this slot."""
         name = replica_name(service.name, self.host.namespace, slot)
         existing = next((one for one in self.facts.replicas if one.name == name), None)
         if is_new or not existing or not existing.release:
@@ -142,7 +142,7 @@ class HostPlacement:
             self.seated.setdefault(index, {})[name] = service.gpu_share or 1
 
     def _load(self, index: int, existing: Deployed | None) -> float:
-        """The share of a GPU that others will have when this replica starts."""
+        """Returns the share of a GPU that others will have when this replica starts."""
         shares = dict(self.seated.get(index, {}))
         is_update = existing is not None and existing.release is not None
         for name, share in self._held.get(index, {}).items():
@@ -152,7 +152,10 @@ class HostPlacement:
         return sum(share for name, share in shares.items() if not existing or name != existing.name)
 
     def _foreign_users(self, gpu: Gpu) -> Sequence[str]:
-        """Beside a running replica there is no telling, as its processes may be listed under other numbers."""
+        """Lists the unmanaged processes on a GPU.
+
+        Beside a running replica there is no telling, as its processes may be listed under other numbers.
+        """
         if not self._running.isdisjoint(self._held.get(gpu.index, ())):
             return ()
         # In a rented container, nvidia-smi may list no process at all.

@@ -30,7 +30,7 @@ class GroupPlacement:
         self._groups: list[_Group] = []
 
     def turn(self) -> int:
-        """Before counts of single hosts, since several have to have room at once."""
+        """Says when this service is placed. It goes before counts of single hosts, as several must have room at once."""
         return 0 if self._service.named_gpus is not None else 3 if self._service.replicas == "max" else 1
 
     def let_surplus_go(self) -> None:
@@ -95,7 +95,7 @@ class GroupPlacement:
         return is_listed and len(hosts) == self._nodes.count and self._matching.keys() >= set(hosts)
 
     def _is_open(self, hosts: tuple[str, ...]) -> bool:
-        """A listed set that has no replica, and could be given one."""
+        """Returns whether a listed set of hosts has no replica, and could be given one."""
         is_there = all(host in self._seen and not self._matching[host].in_maintenance for host in hosts)
         return is_there and all(hosts != other for other, _ in self._groups)
 
@@ -121,7 +121,7 @@ class GroupPlacement:
         return facts.machine.architecture, cards
 
     def _add(self, only_on_unused: bool = False) -> bool:
-        """One more replica, on the emptiest hosts that have room."""
+        """Places one more replica, on the emptiest hosts that have room."""
         if self._nodes.sets:
             held = Counter(hosts for hosts, _ in self._groups)
             listed = sorted(self._nodes.sets, key=held.__getitem__)

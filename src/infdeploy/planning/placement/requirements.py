@@ -1,4 +1,4 @@
-"""Whether a GPU or a host meets what a template requires. What is not known counts as met."""
+"""Decides whether a GPU or a host meets what a template requires. What is not known counts as met."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ _MIB_PER_GB = 1e9 / (1 << 20)
 
 
 def gpu_objection(gpu: Gpu, facts: HostFacts, service: Service, is_ours: bool) -> str | None:
-    """`is_ours`: a replica holds it, so the memory in use there is not lost."""
+    """Says why a GPU does not suit a service, if it does not.
+
+    `is_ours` means that a replica holds it, so the memory in use there is not lost.
+    """
     wanted, types = service.template.requirements, service.template.gpu_types
     # A GB10 reports no memory of its own; it uses the machine's.
     total = gpu.memory_mib or (facts.machine.ram_mib if gpu.name else None)
@@ -33,7 +36,10 @@ def gpu_objection(gpu: Gpu, facts: HostFacts, service: Service, is_ours: bool) -
 
 
 def host_objection(facts: HostFacts, service: Service, is_staged: bool) -> str | None:
-    """`is_staged`: the service already has its weights here, so it has had its disk space."""
+    """Says why a host does not suit a service, if it does not.
+
+    `is_staged` means that the service already has its weights here, so it has had its disk space.
+    """
     wanted, machine = service.template.requirements, facts.machine
     if service.gpu_count and facts.gpu_problem:
         return facts.gpu_problem
@@ -57,7 +63,7 @@ def host_objection(facts: HostFacts, service: Service, is_staged: bool) -> str |
 
 
 def version_numbers(text: str) -> tuple[int, ...]:
-    """Of the first version in the text. Without trailing zeros, so that 13.0 is not below 13.0.0."""
+    """Returns the numbers of the first version in a text, without trailing zeros, so that 13.0 is not below 13.0.0."""
     found = re.search(r"\d{1,9}(\.\d{1,9})*", text)
     return tuple(map(int, re.sub(r"(\.0+)+$", "", found[0]).split("."))) if found else ()
 
