@@ -2,77 +2,73 @@
 
 from __future__ import annotations
 
+import contextlib
 import secrets
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
-from infdeploy.operations.session.parallel import by_item, in_parallel
-from infdeploy.planning.release import Release
-from infdeploy.planning.steps import Step
+from infdeploy.hostside import calls
+from infdeploy.operations.rollout.changes import Change, Interrupted
+from infdeploy.operations.session.parallel import in_parallel, in_parallel_to_the_end
+from infdeploy.operations.session.session import Session
+from infdeploy.planning.turns import Move
+from infdeploy.ssh.errors import HostFailure
 
-# Calls `hostside` for a step. A failure is under `error` in the reply, with its `host`.
-Ask = Callable[..., Any]
-
-
-@dataclass(frozen=True, eq=False)
-class Move:
-    step: Step
-    source: Release | None
-    target: Release | None
-    # What the host needs to know of a release that it has not kept, and its secrets.
-    new: Mapping[str, Any] | None = None
-    secrets: Mapping[str, str] | None = None
-
-
-class _Failed(Exception):
-    def __init__(self, move: Move, error: Mapping[str, Any]) -> None:
-        self.move, self.error = move, dict(error)
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.switches import NotSwitched, SwitchEnding
 
 
 class GroupSwitch:
-    def __init__(self, ask: Ask, moves: Sequence[Move], run: Callable[[Step], Mapping[str, Any]]) -> None:
-        self._ask, self._moves, self._run = ask, moves, run
-        self._lost: set[Move] = set()
+    """Is one attempt. After `Interrupted`, a new one begins from the start."""
 
-    def carry_out(self, drain: float | None, may_restore: bool) -> dict[str, Any]:
-        """Replies as a host does to a switch: with what was proved, or with `error` and whether it is `restored`."""
-        token = secrets.token_hex(32)
+    def __init__(self, session: Session, change: Change) -> None:
+        self._session, self._change, self._moves = session, change, change.turn.moves
 
-        def begin(move: Move) -> Any:
+    def carry_out(self) -> SwitchEnding:
+        """Ends as a switch on one host does."""
+        restores = self._begin()
+        try:
+            self._start([move for move in self._moves if move.will_take_requests])
+        except HostFailure as failure:
+            return self._turn_back(failure, restores)
+        # Rank 0 last: what it has committed is what the next run returns to.
+        followers = [move for move in self._moves if not move.will_take_requests]
+        in_parallel_to_the_end(lambda move: self._change.call(move, calls.commit_rank, move.step.name), followers)
+        leading = [move for move in self._moves if move.will_take_requests]
+        proofs = in_parallel_to_the_end(lambda move: self._change.call(move, calls.commit_rank, move.step.name), leading)
+        return proofs[0] if proofs else {"kind": "switched", "model": None, "answers": [], "speed": None}
+
+    def _begin(self) -> bool:
+        """Opens every rank's journal. Returns whether the replica can go back to what it ran."""
+        token, may_restore = secrets.token_hex(32), self._may_restore()
+        has_fallback: dict[Move, bool] = {}
+
+        def begin(move: Move) -> None:
             variables = (one.group["token_env"] for one in (move.source, move.target) if one and one.group)
-            return self._phase(
-                move,
-                "begin",
-                run=self._run(move.step),
-                new=move.new,
-                kept=move.target and move.target.id,
-                fallback=self._fallback(move) if may_restore else None,
-                secrets={**dict.fromkeys(filter(None, variables), token), **(move.secrets or {})},
-                drain=drain,
-            )
+            tokens = dict.fromkeys(filter(None, variables), token)
+            fallback = self._fallback(move) if may_restore else None
+            has_fallback[move] = self._change.call(move, calls.begin_rank, self._change.order(move), fallback, tokens)
 
-        # A rank that an earlier run left half way stops as it begins, so requests drain first.
-        draining = [move for move in self._moves if move.source and not move.source.is_follower]
-        begun = by_item(begin, draining)
-        rest = [move for move in self._moves if move not in begun and not _failure(begun)]
-        begun |= by_item(begin, rest)
-        if failed := _failure(begun):
-            self._everywhere("abandon", (move for move in begun if "error" not in begun[move]), cause=_cause(failed))
-            return {"error": failed.error}
         try:
-            self._start()
-        except _Failed as failure:
-            restores = all(begun[move]["has_fallback"] for move in self._moves if move.source)
-            return self._turn_back(failure, restores and any(move.source for move in self._moves))
-        try:
-            # Rank 0 last: what it has committed is what the next run returns to.
-            self._must("commit", (move for move in self._moves if not _leads(move.target)))
-            proofs = self._must("commit", (move for move in self._moves if _leads(move.target)))
-        except _Failed as failure:
-            return {"error": failure.error}
-        return {"model": None, "answers": [], **next(iter(proofs.values()), {})}
+            # A rank that an earlier run left half way stops as it begins, so requests drain first.
+            in_parallel_to_the_end(begin, (move for move in self._moves if move.took_requests))
+            in_parallel_to_the_end(begin, (move for move in self._moves if not move.took_requests))
+        except HostFailure as failure:
+            cause = self._cause(failure)
+            _wherever_possible(lambda one: self._change.call(one, calls.abandon_rank, one.step.name, cause), has_fallback)
+            raise
+        ran = [move for move in self._moves if move.source]
+        return bool(ran) and all(has_fallback[move] for move in ran)
+
+    def _may_restore(self) -> bool:
+        """A release that has just failed, or that was not running, is nothing to go back to."""
+        moves = self._moves
+        differs = any(move.source and (not move.target or move.target.id != move.source.id) for move in moves)
+        sets_aside = self._session.project.force and any(move.step.overrides for move in moves)
+        found = [move.step.deployed for move in moves if move.step.deployed]
+        was_running = self._change.turn.is_revert or any(one.running or one.unfinished for one in found)
+        return (differs or sets_aside) and was_running
 
     def _fallback(self, move: Move) -> str | None:
         """After a switch that was cut short the ranks may disagree on what ran, and rank 0 decides."""
@@ -80,77 +76,83 @@ class GroupSwitch:
             return move.source.id if move.source else None
         sources = {one.step.host: one.source for one in self._moves if one.source}
         first = sources.get(move.source.nodes[0])
-        is_whole = first and first.group and sources.keys() >= set(first.nodes)
-        return first.group["id"] if is_whole and first and first.group else None
+        if first and first.group and sources.keys() >= set(first.nodes):
+            return first.group["id"]
+        return None
 
-    def _start(self, is_restoring: bool = False) -> None:
-        self._must("stop", self._moves)
-        self._must("start", self._moves)
-        waiting = {move for move in self._moves if _leads(move.source if is_restoring else move.target)}
-        lock, failures = threading.Lock(), list[_Failed]()
+    def _start(self, leading: Iterable[Move]) -> None:
+        call = self._change.call
+        in_parallel_to_the_end(lambda move: call(move, calls.stop_rank, move.step.name), self._moves)
+        in_parallel_to_the_end(lambda move: call(move, calls.start_rank, move.step.name), self._moves)
+        self._await(set(leading))
+        in_parallel_to_the_end(lambda move: call(move, calls.confirm_rank, move.step.name), self._moves)
+
+    def _await(self, unproven: set[Move]) -> None:
+        """Waits until every rank 0 has proved itself, or any rank has failed."""
+        lock = threading.Lock()
+        failures: list[tuple[Move, HostFailure | Interrupted]] = []
 
         def wait(move: Move) -> None:
-            reply = self._phase(move, "wait")
+            try:
+                self._change.call(move, calls.await_rank, move.step.name)
+            except (HostFailure, Interrupted) as failure:
+                failures.append((move, failure))
             with lock:
-                was_open = bool(waiting)
-                waiting.discard(move)
-                if "error" in reply:
-                    failures.append(_Failed(move, reply["error"]))
-                    waiting.clear()
-                is_last = was_open and not waiting
-            if is_last:
-                self._everywhere("stop_waiting", (other for other in self._moves if other is not move))
+                was_open = bool(unproven)
+                unproven.discard(move)
+                if failures:
+                    unproven.clear()
+                ends_the_wait = was_open and not unproven
+            if ends_the_wait:
+                others = (other for other in self._moves if other is not move)
+                _wherever_possible(lambda one: self._change.call(one, calls.stop_awaiting_rank, one.step.name), others)
 
         in_parallel(wait, self._moves)
-        if failures:
+        failed = [(move, one) for move, one in failures if isinstance(one, HostFailure)]
+        causes = [(move, one) for move, one in failed if one.code != "called-off"]
+        if causes:
             # Ranks take each other down, so the cause may be in any of their logs.
-            first, *others = sorted(failures, key=lambda one: one.error["code"] == "called-off")
-            for other in (one for one in others if one.error["code"] != "called-off"):
-                heading = f"and on {other.move.step.host}: {other.error['message']}"
-                first.error["log"] = [*first.error["log"], heading, *other.error["log"]]
-            raise first
-        self._must("confirm", self._moves)
+            (_, first), *others = causes
+            log = [*first.log]
+            for move, other in others:
+                log += [f"and on {move.step.host}: {other.message}", *other.log]
+            raise HostFailure(first.code, first.message, first.fix, log)
+        if failures:
+            # A rank is called off with no cause only when its connection has broken.
+            raise Interrupted
 
-    def _turn_back(self, failure: _Failed, restores: bool) -> dict[str, Any]:
-        reply: dict[str, Any] = {"error": failure.error, "restored": restores and not self._lost}
-        if reply["restored"]:
+    def _turn_back(self, failure: HostFailure, restores: bool) -> NotSwitched:
+        call, cause = self._change.call, self._cause(failure)
+        is_restored = restores and not any(self._session.is_lost(move.step.host) for move in self._moves)
+        restore_failure = None
+        if is_restored:
             try:
-                self._must("turn_back", self._moves, restores=True)
-                self._start(is_restoring=True)
-            except _Failed as second:
-                reply |= {"restored": False, "restore_error": second.error}
-        ending = self._moves
-        if not reply["restored"]:
-            # Some of the ranks would only hold their GPUs, and crash in a loop.
-            self._everywhere("turn_back", self._moves, restores=False)
-            ending = [move for move, one in self._everywhere("stop", self._moves).items() if "error" not in one]
-        self._everywhere("give_up", ending, cause=_cause(failure))
-        return reply
+                in_parallel_to_the_end(lambda one: call(one, calls.turn_rank_back, one.step.name, True), self._moves)
+                self._start([move for move in self._moves if move.took_requests])
+            except HostFailure as second:
+                is_restored, restore_failure = False, second.to_json()
 
-    def _must(self, phase: str, moves: Iterable[Move], **arguments: Any) -> dict[Move, Any]:
-        replies = self._everywhere(phase, moves, **arguments)
-        if failed := _failure(replies):
-            raise failed
-        return replies
+        def end(move: Move) -> None:
+            if not is_restored:
+                # Some of the ranks would only hold their GPUs, and crash in a loop.
+                call(move, calls.turn_rank_back, move.step.name, False)
+                call(move, calls.stop_rank, move.step.name)
+            call(move, calls.give_rank_up, move.step.name, cause)
 
-    def _everywhere(self, phase: str, moves: Iterable[Move], **arguments: Any) -> dict[Move, Any]:
-        reachable = [move for move in moves if move not in self._lost]
-        return by_item(lambda one: self._phase(one, phase, **arguments), reachable)
+        _wherever_possible(end, self._moves)
+        return {
+            "kind": "not switched",
+            "failure": failure.to_json(),
+            "is_restored": is_restored,
+            "restore_failure": restore_failure,
+        }
 
-    def _phase(self, move: Move, phase: str, **arguments: Any) -> Any:
-        reply = self._ask(move.step, "switch_rank", name=move.step.name, phase=phase, **arguments)
-        if reply.get("error", {}).get("code") == "connection-lost":
-            self._lost.add(move)
-        return reply
+    def _cause(self, failure: HostFailure) -> str:
+        host = self._change.failed_on.get(failure.message)
+        return f"{host}: {failure.message}" if host else failure.message
 
 
-def _leads(release: Release | None) -> bool:
-    return release is not None and not release.is_follower
-
-
-def _failure(replies: Mapping[Move, Any]) -> _Failed | None:
-    return next((_Failed(move, reply["error"]) for move, reply in replies.items() if "error" in reply), None)
-
-
-def _cause(failure: _Failed) -> str:
-    return f"{failure.move.step.host}: {failure.error['message']}"
+def _wherever_possible(work: Callable[[Move], None], moves: Iterable[Move]) -> None:
+    """Does work that tidies up. Where it fails, the rank's journal stays open, and the next `up` sees to it."""
+    with contextlib.suppress(HostFailure, Interrupted):
+        in_parallel_to_the_end(work, moves)
