@@ -16,6 +16,7 @@ from infdeploy.operations.session.session import Session
 from infdeploy.operations.staging import planning
 from infdeploy.operations.staging.pinning import choose_pins
 from infdeploy.operations.staging.upstream import Upstream
+from infdeploy.planning.damage import blocking, report_damage
 from infdeploy.planning.rendering.role_files import RoleFiles
 from infdeploy.planning.steps import Step
 from infdeploy.project.fleet import Fleet
@@ -45,8 +46,10 @@ def drift(fleet: Fleet, *, refresh: bool = False, on_event: OnEvent = ignore) ->
             hosts_to_observe(project),
             lambda host, needs: session.call(host.name, "", calls.observe_with_unmanaged, needs, session.nonce),
         )
+        report_damage(project, session.facts, findings)
+        session.project = blocking(session.project, session.facts)
         upstream = Upstream(session, secrets)
-        steps, _ = planning.plan_steps(session, roles, secrets, upstream, refresh=False)
+        steps, _ = planning.plan_steps(session, roles, secrets, upstream, refresh=False, finds_sick=False)
         # What would stop an `up` is worth a word, and is no failure of this command.
         findings.extend(replace(one, severity="warning") for one in session.findings if one.code not in _SAID_OTHERWISE)
         for name in [name for name in session.failures if project.hosts[name].is_unnamed]:

@@ -9,6 +9,7 @@ from infdeploy.findings import Finding, Findings
 from infdeploy.operations.reports.results import OnEvent, Report, ignore
 from infdeploy.operations.reports.status import HealthReport
 from infdeploy.operations.rollout.deployed import deployed_steps, roll
+from infdeploy.operations.rollout.generation import note_generation
 from infdeploy.operations.session.opening import observe, open_session
 from infdeploy.operations.session.session import Session
 from infdeploy.operations.status.health_pass import HealthPass
@@ -97,13 +98,12 @@ def revive(session: Session, reasons: Mapping[tuple[str, str], str], is_due: Cal
     """Restarts replicas that generate nothing, by host and name. They take their turns at once, as none serves."""
     if not observe(session, lock=True):
         return roll(session, [])
-    for host, facts in session.facts.items():
+    for host, name in (place for place in reasons if place[0] in session.facts):
         # A hung server's health route may answer all the same.
-        seen = (replace(one, answering=False) if (host, one.name) in reasons else one for one in facts.replicas)
-        session.facts[host] = replace(facts, replicas=tuple(seen))
+        note_generation(session.facts, host, name, "sick")
     steps = [
-        replace(step, reasons=(f"healed: {reasons[step.host, step.name]}",), is_broken=True)
+        replace(step, reasons=(f"healed: {reasons[step.host, step.name]}",))
         for step in deployed_steps(session, "update")
         if (step.host, step.name) in reasons and step.old_release and is_due(step.host, step.name)
     ]
-    return roll(session, steps)
+    return roll(session, steps, at_once=True)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from infdeploy.operations.reports.results import Change, Report, Run
 from infdeploy.operations.session.opening import observe, open_session
-from infdeploy.operations.session.records import _read
+from infdeploy.operations.session.records import read_records
 from infdeploy.planning.rollback import Entry
 from infdeploy.project.fleet import Fleet
 
@@ -21,7 +21,7 @@ def history(fleet: Fleet, *, last: int | None = None) -> Report:
     with open_session(replace(fleet, skip_unreachable=True), "history") as session:
         observe(session, lock=False)
         by_run: dict[str, list[Entry]] = {}
-        for entry in _read(session).entries:
+        for entry in read_records(session).entries:
             if session.project.selects(entry.host, entry.service):
                 by_run.setdefault(entry.run, []).append(entry)
         runs = [_run(entries) for entries in sorted(by_run.values(), key=lambda own: min(one.at for one in own))]

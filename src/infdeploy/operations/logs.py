@@ -35,7 +35,7 @@ def logs(
                 deliver(LogLine(step.host, step.service, step.slot if isinstance(step, Step) else None, text))
 
         try:
-            session.channel(step.host).call(on_news, calls.stream, name=step.name, lines=lines, follow=follow)
+            session.call_reporting(step.host, on_news, calls.stream, name=step.name, lines=lines, follow=follow)
         except HostFailure as failure:
             session.findings.extend([failure.at(f"{step.host}: {step.name}")])
         return kept

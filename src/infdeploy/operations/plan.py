@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from infdeploy.findings import Findings
 from infdeploy.operations.reports.results import OnEvent, Report, ignore
 from infdeploy.operations.rollout import summary
 from infdeploy.operations.session.opening import hosts_to_observe, load, read_secrets
 from infdeploy.operations.session.session import Session
-from infdeploy.operations.staging.planning import _adoption, _plan
+from infdeploy.operations.staging.planning import plan_run
 from infdeploy.project.fleet import Fleet
-
-if TYPE_CHECKING:
-    pass
 
 
 def plan(
@@ -31,7 +26,6 @@ def plan(
     secrets = read_secrets(project, findings, required=False)
     with Session(fleet, project, findings, on_event) as session:
         if not session.observe(hosts_to_observe(project)):
-            return summary.of_plan(session, [])
-        adoption = _adoption(session) if adopt else None
-        steps = _plan(session, roles, secrets, refresh).steps
-        return summary.of_plan(session, adoption.explained(steps) if adoption else steps)
+            return summary.of_nothing(session)
+        session.set_damage_aside()
+        return summary.of_plan(session, plan_run(session, roles, secrets, refresh, adopt).rollout)

@@ -10,7 +10,7 @@ from infdeploy.findings import bad_input, did_you_mean
 from infdeploy.operations.reports.results import OnEvent, Report, ignore
 from infdeploy.operations.rollout.deployed import deployed_steps, roll
 from infdeploy.operations.session.opening import observe, open_session
-from infdeploy.operations.session.records import _read, _Records
+from infdeploy.operations.session.records import Records, read_records
 from infdeploy.operations.session.session import Session
 from infdeploy.planning import changes
 from infdeploy.planning.checks.ports import PortLedger
@@ -26,7 +26,7 @@ def rollback(fleet: Fleet, *, to: str | None = None, on_event: OnEvent = ignore)
         if not observe(session, lock=True):
             return roll(session, [])
         errors_before = session.findings.errors_reported
-        records, steps = _read(session), [step for step in deployed_steps(session, "update") if step.old_release]
+        records, steps = read_records(session), [step for step in deployed_steps(session, "update") if step.old_release]
         targets = _targets_after(to, steps, records) if to else _undo_targets(steps, records)
         steps = [_step(session, step, targets[step], records) for step in steps if step in targets]
         steps = [step for step in steps if step.release]
@@ -38,14 +38,14 @@ def rollback(fleet: Fleet, *, to: str | None = None, on_event: OnEvent = ignore)
         return roll(session, steps)
 
 
-def _undo_targets(steps: Sequence[Step], records: _Records) -> dict[Step, str | None]:
+def _undo_targets(steps: Sequence[Step], records: Records) -> dict[Step, str | None]:
     targets: dict[Step, str | None] = {}
     for service in {step.service for step in steps}:
         targets |= undo_targets({step: records.of(step) for step in steps if step.service == service})
     return targets
 
 
-def _targets_after(run: str, steps: Sequence[Step], records: _Records) -> dict[Step, str | None]:
+def _targets_after(run: str, steps: Sequence[Step], records: Records) -> dict[Step, str | None]:
     times = [entry.at for entry in records.entries if entry.run == run]
     if not times:
         fix = did_you_mean(run, {entry.run for entry in records.entries}, "take one from `infdeploy history`")
@@ -53,7 +53,7 @@ def _targets_after(run: str, steps: Sequence[Step], records: _Records) -> dict[S
     return {step: release_after(run, min(times), records.of(step)) for step in steps}
 
 
-def _step(session: Session, step: Step, target: str | None, records: _Records) -> Step:
+def _step(session: Session, step: Step, target: str | None, records: Records) -> Step:
     """With no `release` if the replica stays as it is."""
     assert step.old_release and step.deployed
     place, findings, old = f"{step.host}: {step.name}", session.findings, step.old_release

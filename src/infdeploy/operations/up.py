@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from infdeploy.findings import Findings
 from infdeploy.operations.reports.results import OnEvent, Report, ignore
 from infdeploy.operations.rollout import summary
@@ -11,13 +9,10 @@ from infdeploy.operations.rollout.rollout import Rollout
 from infdeploy.operations.session.opening import hosts_to_observe, load, read_secrets
 from infdeploy.operations.session.session import Session
 from infdeploy.operations.staging.pinning import merged
-from infdeploy.operations.staging.planning import _adoption, _plan
+from infdeploy.operations.staging.planning import plan_run
 from infdeploy.operations.staging.stage import stage
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.lock_file import write_lock
-
-if TYPE_CHECKING:
-    pass
 
 
 def up(
@@ -42,15 +37,18 @@ def up(
         findings.raise_errors()
     with Session(fleet, project, findings, on_event) as session:
         if not session.observe(hosts_to_observe(project), lock=True):
-            return summary.of_plan(session, [])
+            return summary.of_nothing(session)
+        session.set_damage_aside()
         errors_before = findings.errors_reported
-        adoption = _adoption(session) if adopt else None
-        planned = _plan(session, roles, secrets, refresh)
-        rollout = Rollout(session, adoption.explained(planned.steps) if adoption else planned.steps, secrets)
+        planned = plan_run(session, roles, secrets, refresh, adopt)
+        rollout = Rollout(session, planned.rollout, secrets)
         if strict:
             findings.promote_warnings()
         if findings.errors_reported == errors_before and stage(session, planned.upstream, planned.supplies, secrets):
-            adoption.around(rollout.run, secrets) if adoption else rollout.run()
+            if planned.adoption:
+                planned.adoption.around(rollout.run, secrets)
+            else:
+                rollout.run()
         if refresh and project.lock and findings.errors_reported == errors_before:
             write_lock(project.folders[0], merged(project.lock, planned.pins))
         return summary.of_rollout(session, rollout)

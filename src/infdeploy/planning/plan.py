@@ -57,7 +57,11 @@ def make_plan(
                 step = _with_dependencies(step, planned, selected, placement.facts, ledger, findings)
             if step.deployed and step.spec and not project.force:
                 warn_of_overrides(step.host, step.name, step.deployed.deviations, findings)
-            if step.action in ("update", "pause", "remove") and step.old_release and step.old_release.runtime == "systemd":
+            if (
+                step.action in ("update", "pause", "remove")
+                and step.old_release
+                and step.old_release.runtime == "systemd"
+            ):
                 preflight.warn_of_reload(host, placement.facts, findings)
             steps.append(step)
         warn_of_orphans(host, placement.facts, project, findings)

@@ -61,6 +61,12 @@ class Turn:
     def creates(self) -> bool:
         return self.goal == "run" and not any(move.source for move in self.moves)
 
+    @property
+    def is_worth_reverting(self) -> bool:
+        """One that was down before is better left up, and a restart or a new secret has nothing to go back to."""
+        differs = any((move.source and move.source.id) != (move.target and move.target.id) for move in self.moves)
+        return differs and any(move.step.was_serving for move in self.moves if move.took_requests)
+
     @cached_property
     def stops(self) -> frozenset[ReplicaKey]:
         """Returns those of its own replicas that may be taking requests, and that it stops."""

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from infdeploy.findings import Finding, InfdeployError
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.messages import Failure
 
 CONNECTION_LOST = "connection-lost"
 
@@ -18,6 +22,9 @@ class HostFailure(InfdeployError):
 
     def at(self, place: str) -> Finding:
         return Finding("error", self.code, f"{place}: {self.message}", self.fix, log=self.log)
+
+    def to_json(self) -> Failure:
+        return {"code": self.code, "message": self.message, "fix": self.fix, "log": self.log}
 
 
 class NeedsOpenSsh(HostFailure):

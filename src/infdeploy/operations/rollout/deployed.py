@@ -1,12 +1,15 @@
-"""`down`, `restart` and `logs`. They act on what the hosts have, and need no secrets."""
+"""Makes and rolls out steps from what the hosts have, for the commands that need no secrets."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from infdeploy.operations.reports.results import Report
 from infdeploy.operations.rollout import summary
+from infdeploy.operations.rollout.foresight import RolloutPlan, plan_rollout, plan_teardown
+from infdeploy.operations.rollout.generation import find_sick_replicas
 from infdeploy.operations.rollout.rollout import Rollout
 from infdeploy.operations.session.session import Session
-from infdeploy.planning.batches import warn_of_downtime
 from infdeploy.planning.groups import whole_groups, with_partners
 from infdeploy.planning.plan import warn_of_orphans
 from infdeploy.planning.steps import Action, Step
@@ -29,9 +32,25 @@ def deployed_steps(session: Session, action: Action, reason: str = "asked for") 
     return sorted(steps, key=lambda step: step.service)
 
 
-def roll(session: Session, steps: list[Step]) -> Report:
-    steps = whole_groups(session.project, with_partners(session.project, session.facts, steps), session.findings)
-    warn_of_downtime(session.project, session.facts, steps, session.findings)
-    rollout = Rollout(session, steps, {})
+def roll(session: Session, steps: list[Step], at_once: bool = False) -> Report:
+    """Takes these steps' turns under the rule. With `at_once`, `serial` does not apply."""
+    steps = _with_whole_groups(session, steps)
+    if find_sick_replicas(session, [step for step in steps if not step.is_sick]):
+        found = {(host, one.name): one for host, facts in session.facts.items() for one in facts.replicas}
+        steps = [replace(step, deployed=found[step.host, step.name]) for step in steps]
+    return _carry_out(session, plan_rollout(session, steps, at_once))
+
+
+def tear_down(session: Session, steps: list[Step]) -> Report:
+    """Removes these steps' replicas, whether or not others serve."""
+    return _carry_out(session, plan_teardown(_with_whole_groups(session, steps)))
+
+
+def _with_whole_groups(session: Session, steps: list[Step]) -> list[Step]:
+    return whole_groups(session.project, with_partners(session.project, session.facts, steps), session.findings)
+
+
+def _carry_out(session: Session, plan: RolloutPlan) -> Report:
+    rollout = Rollout(session, plan, {})
     rollout.run()
     return summary.of_rollout(session, rollout)

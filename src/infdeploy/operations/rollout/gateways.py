@@ -1,9 +1,9 @@
-"""A rollout's gateways: in place before any replica's turn, and tidied after the last."""
+"""Puts a rollout's gateways in place before any replica's turn, and tidies them after the last."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from infdeploy.hostside import calls
 from infdeploy.hostside.shared.redaction import fingerprint
@@ -14,15 +14,22 @@ from infdeploy.operations.session.session import Session
 from infdeploy.operations.staging.stage import supervisor_for
 from infdeploy.planning.gateways.plan import Fingerprints
 from infdeploy.planning.gateways.steps import GatewayStep
+from infdeploy.planning.steps import ReplicaKey
 from infdeploy.project.model import Project
 from infdeploy.project.secrets import SecretSource
 from infdeploy.ssh.errors import HostFailure
 
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.records import GatewaySettings, Run
+
 
 def gateway_fingerprints(project: Project, nonce: str, secrets: Mapping[SecretSource, str]) -> Fingerprints:
     pairs = {gateway.tls for host in project.hosts.values() for gateway in host.gateways.values()}
-    texts: dict[Any, str] = {pair: _pem(pair, secrets) for pair in pairs if set(pair) <= secrets.keys()}
-    return {source: fingerprint(nonce, text) for source, text in (*texts.items(), *secrets.items())}
+    texts = {pair: _pem(pair, secrets) for pair in pairs if set(pair) <= secrets.keys()}
+    prints: dict[SecretSource | tuple[SecretSource, ...], str] = {}
+    prints.update((pair, fingerprint(nonce, text)) for pair, text in texts.items())
+    prints.update((source, fingerprint(nonce, text)) for source, text in secrets.items())
+    return prints
 
 
 class Gateways:
@@ -35,14 +42,22 @@ class Gateways:
         return all(in_parallel(lambda step: self._attempt(step, self._stage), changing, self._session.fleet.forks))
 
     def open(self, service: str) -> bool:
-        """One at a time, so that a service with two keeps one whatever happens."""
-        steps = [step for step in self.results if step.service == service and not step.is_late]
-        return all(self._attempt(step, self._open) for step in steps)
+        """Changes a service's gateways one at a time, so that it keeps one whatever happens."""
+        is_sound = True
+        for step in (step for step in self.results if step.service == service and not step.is_late):
+            if is_sound:
+                is_sound = self._attempt(step, self._open)
+            elif step.deployed:
+                # It keeps its settings, and still gets back the replicas that an earlier run left drained.
+                self._attempt(step, self._traffic.connect)
+        return is_sound
 
-    def tidy(self, failed: set[str], serving: Mapping[str, Sequence[tuple[str, str]]]) -> None:
+    def tidy(self, failed: set[str], serving: Sequence[ReplicaKey]) -> None:
+        """Removes the gateways that go, opens those that waited for a port, and drops members that are gone."""
+
         def open_late(step: GatewayStep) -> None:
             self._open(step)
-            self._traffic.join(step, serving.get(step.service, ()))
+            self._traffic.join(step, [(key.host, key.name) for key in serving if key.service == step.service])
 
         names = self._session.project.service_names
         # A service that the files no longer name may be the predecessor of any that failed.
@@ -50,22 +65,21 @@ class Gateways:
         if all(in_parallel(lambda step: self._attempt(step, self._remove), [one for one in sound if one.is_leaving])):
             in_parallel(lambda step: self._attempt(step, open_late), [one for one in sound if one.is_late])
         stale = [step for step in sound if step.gone and self.results[step] == "done"]
-        in_parallel(lambda step: self._attempt(step, lambda _: self._traffic.drop(step, step.gone)), stale)
+        in_parallel(lambda step: self._attempt(step, self._traffic.drop_gone_members), stale)
 
     def _stage(self, step: GatewayStep) -> None:
         assert step.release
         supervisor = supervisor_for(step.release.runtime, self._session.facts[step.host])
         self._session.on_event(Event(step.host, step.name, "staging"))
-        self._session.call(step.host, step.name, calls.stage_gateway, **self._settings(step), supervisor=supervisor)
+        self._session.call(step.host, step.name, calls.stage_gateway, self._settings(step), supervisor)
         self._session.on_event(Event(step.host, step.name, "staged", outcome="good"))
 
     def _open(self, step: GatewayStep) -> None:
         session = self._session
         if step.changes_settings:
-            run, source = {**session.run, "changes": step.reasons}, session.project.source
-            settings = {**self._settings(step), "source": source, "run": run, "force": session.project.force}
-            reply = session.call(step.host, step.name, calls.apply_gateway, **settings)
-            session.note_backups(step.host, step.name, reply["backups"])
+            run: Run = {**session.run, "changes": step.reasons}
+            source, force = session.project.source, session.project.force
+            session.call(step.host, step.name, calls.apply_gateway, self._settings(step), source, run, force)
         self._traffic.connect(step)
         if not step.is_leaving:
             self.results[step] = "done"
@@ -77,10 +91,10 @@ class Gateways:
         self.results[step] = "done"
         self._session.on_event(Event(step.host, step.name, "removed", outcome="good"))
 
-    def _settings(self, step: GatewayStep) -> dict[str, Any]:
+    def _settings(self, step: GatewayStep) -> GatewaySettings:
         assert step.spec and step.release
         keys = [self._secrets[source] for source in step.spec.api_keys]
-        return {"release": vars(step.release), "keys": keys, "pem": _pem(step.spec.tls, self._secrets) or None}
+        return {"release": step.release.to_json(), "keys": keys, "pem": _pem(step.spec.tls, self._secrets) or None}
 
     def _attempt(self, step: GatewayStep, work: Callable[[GatewayStep], None]) -> bool:
         try:

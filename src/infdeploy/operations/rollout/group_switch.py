@@ -36,7 +36,9 @@ class GroupSwitch:
         followers = [move for move in self._moves if not move.will_take_requests]
         in_parallel_to_the_end(lambda move: self._change.call(move, calls.commit_rank, move.step.name), followers)
         leading = [move for move in self._moves if move.will_take_requests]
-        proofs = in_parallel_to_the_end(lambda move: self._change.call(move, calls.commit_rank, move.step.name), leading)
+        proofs = in_parallel_to_the_end(
+            lambda move: self._change.call(move, calls.commit_rank, move.step.name), leading
+        )
         return proofs[0] if proofs else {"kind": "switched", "model": None, "answers": [], "speed": None}
 
     def _begin(self) -> bool:
@@ -56,7 +58,9 @@ class GroupSwitch:
             in_parallel_to_the_end(begin, (move for move in self._moves if not move.took_requests))
         except HostFailure as failure:
             cause = self._cause(failure)
-            _wherever_possible(lambda one: self._change.call(one, calls.abandon_rank, one.step.name, cause), has_fallback)
+            _wherever_possible(
+                lambda one: self._change.call(one, calls.abandon_rank, one.step.name, cause), has_fallback
+            )
             raise
         ran = [move for move in self._moves if move.source]
         return bool(ran) and all(has_fallback[move] for move in ran)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from infdeploy.operations.rollout.foresight import RolloutPlan
 from infdeploy.operations.rollout.generation import ask_to_generate
@@ -14,6 +14,7 @@ from infdeploy.operations.rollout.traffic import Traffic
 from infdeploy.operations.session.parallel import by_item
 from infdeploy.operations.session.session import Session
 from infdeploy.planning.availability import Grounds, Sighting, grounds_to_stop, takers_of_requests
+from infdeploy.planning.gateways.members import member_name
 from infdeploy.planning.steps import ReplicaKey
 from infdeploy.planning.turns import Turn
 
@@ -35,11 +36,13 @@ class _Service:
     # Those whose turn has been permitted, and has not ended. None of them can vouch for another.
     claimed: set[ReplicaKey] = field(default_factory=set)
     # The turns of a batch share the last sighting, if it began after they asked.
-    sighting: Sighting = field(default_factory=Sighting)
+    sighting: Sighting | None = None
     sightings_begun: int = 0
 
 
 class Guard:
+    """Permits or refuses each stop of a run."""
+
     def __init__(self, session: Session, traffic: Traffic, plan: RolloutPlan) -> None:
         self._session, self._traffic, self._plan = session, traffic, plan
         self._services = {turn.service: _Service() for turn in plan.turns}
@@ -78,7 +81,7 @@ class Guard:
         service = self._services[turn.service]
         with service.lock:
             service.claimed -= turn.stops
-            service.sighting = _without(service.sighting, turn.stops)
+            service.sighting = None
             if state is State.HELD:
                 return
             for key in turn.stops | turn.starts:
@@ -95,32 +98,62 @@ class Guard:
         # Taking back a first deployment leaves the service as it was before the run.
         is_announced = turn.service in self._plan.announced or (turn.is_revert and turn.service in self._new_services)
 
-        def grounds_in(seen: Sighting) -> Grounds | None:
+        def as_it_concerns_the_turn(seen: Sighting) -> Sighting:
             # One that is out only for this turn could go back in.
             ways_in = [routed | turn.stops for routed in seen.ways_in] if is_withdrawn else seen.ways_in
-            return grounds_to_stop(turn.stops, Sighting(ways_in, seen.generating, seen.mute | mute), is_announced)
+            return Sighting(ways_in, seen.generating - service.claimed, seen.mute | mute)
 
-        begun_before = service.sightings_begun
+        def grounds_in(seen: Sighting) -> Grounds | None:
+            return grounds_to_stop(turn.stops, as_it_concerns_the_turn(seen), is_announced)
+
+        begun_before, asked_at = service.sightings_begun, time.monotonic()
         with service.lock:
-            grounds: Grounds | None = None
-            if is_announced or turn.stops <= mute:
-                grounds = grounds_in(Sighting([turn.stops]))
-            elif service.sightings_begun > begun_before:
+            # Some grounds hold even if this were the only replica that clients reach, and need no looking.
+            grounds = grounds_in(Sighting([turn.stops]))
+            if not grounds and service.sighting and service.sightings_begun > begun_before:
                 grounds = grounds_in(service.sighting)
-            asked: set[ReplicaKey] = set()
-            seen = Sighting()
-            while grounds is None:
-                ways_in = self._ways_in(turn, service)
-                if grounds := grounds_in(replace(seen, ways_in=ways_in)):
-                    break
-                chosen = _whom_to_ask(service, turn, replace(seen, ways_in=ways_in), asked)
-                if not chosen:
-                    return False
-                asked.update(chosen)
-                seen = self._look(service, replace(seen, ways_in=ways_in), chosen)
-                if not is_withdrawn or time.monotonic() >= 0:
-                    grounds = None
+            if not grounds:
+                service.sighting, asked_at = None, time.monotonic()
+                service.sightings_begun += 1
+                seen = Sighting(self._ways_in(turn, service))
+                asked: set[ReplicaKey] = set()
+                while not (grounds := grounds_in(seen)):
+                    chosen = self._whom_to_ask(service, turn, as_it_concerns_the_turn(seen), asked)
+                    if not chosen:
+                        return False
+                    asked.update(chosen)
+                    # Waiting for a host to come back would keep a replica that works out of service meanwhile.
+                    seen = self._look(service, seen, chosen, waits_for_hosts=not is_withdrawn)
+                service.sighting = seen
             service.claimed |= turn.stops
-            service.sighting = _without(service.sighting, turn.stops)
-            self._permits[turn] = grounds, time.monotonic()
+            self._permits[turn] = grounds, asked_at
             return True
+
+    def _ways_in(self, turn: Turn, service: _Service) -> list[Set[ReplicaKey]]:
+        replicas = service.replicas.keys() | turn.stops
+        by_member = {member_name(key.host, key.slot): key for key in replicas}
+        routes = self._traffic.routes(turn.service)
+        ways_in: list[Set[ReplicaKey]] = [{by_member[name] for name in names if name in by_member} for names in routes]
+        if not routes or not self._traffic.had_a_gateway(turn.service):
+            ways_in.append(replicas)
+        return ways_in
+
+    def _whom_to_ask(self, service: _Service, turn: Turn, seen: Sighting, asked: Set[ReplicaKey]) -> list[ReplicaKey]:
+        """At first one replica is asked, which is nearly always enough. Then come the turn's own, and all the others."""
+        lacking = [routed for routed in seen.ways_in if not (routed & seen.generating) - turn.stops]
+        unfit = asked | service.claimed | turn.stops | self._traffic.withdrawn_by_hooks()
+        by_promise = dict.fromkeys([*reversed(service.serving), *service.replicas])
+        others = [key for key in by_promise if key not in unfit and any(key in routed for routed in lacking)]
+        if others and others[0] in service.serving and not asked:
+            return others[:1]
+        return [*sorted(turn.stops - asked - seen.mute), *others[:_ASKED_AT_ONCE]]
+
+    def _look(self, service: _Service, seen: Sighting, chosen: Sequence[ReplicaKey], waits_for_hosts: bool) -> Sighting:
+        verdicts = by_item(lambda key: ask_to_generate(self._session, key, waits_for_host=waits_for_hosts), chosen)
+        generating = [key for key, verdict in verdicts.items() if verdict == "generates"]
+        for key, verdict in verdicts.items():
+            if verdict != "unsure":
+                service.serving.pop(key, None)
+        service.serving |= dict.fromkeys(generating)
+        mute = {key for key, verdict in verdicts.items() if verdict == "mute"}
+        return Sighting(seen.ways_in, {*seen.generating, *generating}, seen.mute | mute)

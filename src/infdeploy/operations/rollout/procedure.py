@@ -34,7 +34,7 @@ class Procedure:
         self.proof: Switched | None = None
         # Why the turn failed, if it did.
         self.cause = ""
-        self._attempts = 0
+        self._checks = self._attempts = 0
 
     def run(self) -> None:
         """Goes from state to state until the turn has ended. Failures become findings."""
@@ -84,6 +84,9 @@ class Procedure:
     def _check(self) -> Outcome:
         if not self.turn.stops:
             return "ok"
+        self._checks += 1
+        if self._checks > ATTEMPTS:
+            return "refused"
         # A replica whose host turns out to be gone could not be put back once it has been drained.
         steps = [move.step for move in self.turn.moves]
         in_parallel(lambda step: self._session.call(step.host, step.name, calls.contact, step.name, False), steps)

@@ -20,7 +20,7 @@ class State(Enum):
     ROUTING = "its gateways learn what has become of it"
     RETURNING = "the release that it had has been restored, and goes back into service"
     REJOINING = "the turn failed, and whatever still serves goes back into service"
-    STANDING_DOWN = "the rule no longer allows the stop, and it goes back into service"
+    STANDING_DOWN = "the rule no longer allows the stop, and it goes back into service before the rule is asked again"
 
     # A turn ends in one of these.
     DONE = "it is as the turn wanted it"
@@ -63,7 +63,7 @@ TRANSITIONS: Mapping[State, Mapping[Outcome, State]] = {
     State.ROUTING: {"ok": State.DONE, "failed": State.UNROUTED, "lost": State.LOST},
     State.RETURNING: {"ok": State.RESTORED, "failed": State.FAILED, "lost": State.LOST},
     State.REJOINING: {"ok": State.FAILED, "failed": State.FAILED, "lost": State.LOST},
-    State.STANDING_DOWN: {"ok": State.HELD, "failed": State.FAILED, "lost": State.LOST},
+    State.STANDING_DOWN: {"ok": State.CHECKING, "failed": State.FAILED, "lost": State.LOST},
 }
 
 

@@ -6,35 +6,29 @@ import ipaddress
 import json
 import re
 import shlex
-from collections.abc import Sequence
 from dataclasses import replace
 
 from infdeploy.hostside.shared.addresses import authority
 from infdeploy.hostside.shared.inference import ROUTES, request_body
 from infdeploy.hostside.shared.layout import Layout
 from infdeploy.operations.reports.results import Gateway, Replica, Report, Result
-from infdeploy.operations.rollout.rollout import Rollout, Turn
+from infdeploy.operations.rollout.foresight import RolloutPlan
+from infdeploy.operations.rollout.outcomes import StepOutcome
+from infdeploy.operations.rollout.rollout import Rollout
 from infdeploy.operations.session.session import Session
 from infdeploy.planning import changes
-from infdeploy.planning.batches import schedules
 from infdeploy.planning.gateways.steps import GatewayStep
-from infdeploy.planning.groups import folded
 from infdeploy.planning.steps import Step
 from infdeploy.project.model import Service
 
 _PROMPT, _MAX_TOKENS = "What is the capital of France?", 64
 
 
-def of_plan(session: Session, steps: Sequence[Step]) -> Report:
-    numbers: dict[tuple[str, str], int] = {}
-    for service, planned in schedules(session.project, session.facts, steps).items():
-        followers = [step for step in folded([one for one in steps if one.service == service]) if step.waits]
-        for at, batch in enumerate([*planned.batches, followers], 1):
-            numbers |= {(one.host, one.name): at for step in batch for one in step.everyone}
+def of_plan(session: Session, plan: RolloutPlan) -> Report:
+    steps = plan.steps
+    numbers = {move.step: number for turn, number in plan.forecast.batches.items() for move in turn.moves}
     replicas = tuple(
-        replace(
-            _replica(step), diff=changes.diff(step.old_release, step.release), batch=numbers.get((step.host, step.name))
-        )
+        replace(_replica(step), diff=changes.diff(step.old_release, step.release), batch=numbers.get(step))
         for step in steps
     )
     for step in steps:
@@ -52,14 +46,19 @@ def of_plan(session: Session, steps: Sequence[Step]) -> Report:
     return Report(tuple(session.findings), session.project.source, replicas, gateways=gateways or None)
 
 
+def of_nothing(session: Session) -> Report:
+    """Reports a run that ended before it had a plan."""
+    return Report(tuple(session.findings), session.project.source, replicas=())
+
+
 def of_rollout(session: Session, rollout: Rollout) -> Report:
-    turns, results = rollout.turns.values(), rollout.gateways.results
-    started: list[Step | GatewayStep] = [turn.step for turn in turns if turn.result == "done"]
+    outcomes, results = rollout.outcomes.by_replica.values(), rollout.gateways.results
+    started: list[Step | GatewayStep] = [one.step for one in outcomes if one.result == "done"]
     started += [step for step, result in results.items() if result == "done"]
     supervised = {step.host for step in started if step.release and step.release.runtime == "supervisor"}
-    models = {turn.step.service: turn.model for turn in turns if turn.model}
+    models = {one.step.service: one.model for one in outcomes if one.model}
     # Only a step knows the task that was worked out from the model.
-    specs = {turn.step.service: turn.step.spec for turn in turns if turn.step.spec}
+    specs = {one.step.service: one.step.spec for one in outcomes if one.step.spec}
     gateways = [
         _gateway_outcome(session, step, result, models.get(step.service), specs.get(step.service))
         for step, result in results.items()
@@ -68,7 +67,7 @@ def of_rollout(session: Session, rollout: Rollout) -> Report:
     return Report(
         findings=tuple(session.findings),
         source=session.project.source,
-        replicas=tuple(_outcome(session, turn, fronts.get(turn.step.service)) for turn in turns),
+        replicas=tuple(_outcome(session, one, fronts.get(one.step.service)) for one in outcomes),
         gateways=tuple(gateways) or None,
         run=session.run["run"],
         boot_commands={
@@ -80,22 +79,24 @@ def of_rollout(session: Session, rollout: Rollout) -> Report:
 def _replica(step: Step) -> Replica:
     release = step.release or step.old_release
     port, gpus, release_id = (release.port, tuple(release.gpus), release.id) if release else (None, (), None)
-    replica = Replica(step.service, step.host, step.slot, step.name, step.action, port, gpus, release_id, step.reasons)
+    # The released reports call a pause a removal.
+    action = "remove" if step.action == "pause" else step.action
+    replica = Replica(step.service, step.host, step.slot, step.name, action, port, gpus, release_id, step.reasons)
     if not release or not release.group:
         return replica
     return replace(replica, rank=release.group["rank"], nodes=release.nodes, port=None if release.is_follower else port)
 
 
-def _outcome(session: Session, turn: Turn, front: Gateway | None) -> Replica:
-    step, speed = turn.step, tuple(turn.speed) if turn.speed else None
-    replica = replace(_replica(step), result=turn.result, answers=tuple(turn.answers), speed=speed)
-    if turn.result != "done" or not step.spec or not step.release or step.release.is_follower:
+def _outcome(session: Session, outcome: StepOutcome, front: Gateway | None) -> Replica:
+    step, speed = outcome.step, tuple(outcome.speed) if outcome.speed else None
+    replica = replace(_replica(step), result=outcome.result, answers=tuple(outcome.answers), speed=speed)
+    if outcome.result != "done" or not step.spec or not step.release or step.release.is_follower:
         return replica
     if front:
         return replace(replica, endpoint=front.endpoint, curl=front.curl)
     scheme = "https" if step.spec.probe.tls else "http"
     endpoint, ssh = _reach(session, step.host, scheme, step.release.bind, step.release.port)
-    return replace(replica, endpoint=endpoint, curl=_curl(endpoint, step.spec, turn.model or step.spec.model, ssh))
+    return replace(replica, endpoint=endpoint, curl=_curl(endpoint, step.spec, outcome.model or step.spec.model, ssh))
 
 
 def _gateway(step: GatewayStep) -> Gateway:

@@ -5,132 +5,177 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 
 from infdeploy.hostside import calls
 from infdeploy.hostside.shared.redaction import Redactor
 from infdeploy.operations.reports.results import Event
 from infdeploy.operations.rollout.hooks import run_hook
-from infdeploy.operations.session.parallel import in_parallel
+from infdeploy.operations.session.parallel import in_parallel, in_parallel_to_the_end
 from infdeploy.operations.session.session import Session
-from infdeploy.planning.gateways import members
+from infdeploy.planning.availability import takers_of_requests
+from infdeploy.planning.gateways.members import as_member, member_name
 from infdeploy.planning.gateways.steps import GatewayStep
-from infdeploy.planning.release import Release
-from infdeploy.planning.steps import Step
+from infdeploy.planning.steps import ReplicaKey, Step
+from infdeploy.planning.turns import Move
 from infdeploy.project.model import Service
 from infdeploy.project.secrets import SecretSource
+from infdeploy.ssh.channel import Arguments, HostFunction, Reply
 from infdeploy.ssh.errors import HostFailure
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.records import NewMember
+    from infdeploy.hostside.shared.switches import Contact
 
 _DEFAULT_DRAIN_SECONDS = 300
 
 
 class Traffic:
-    """Its methods raise `HostFailure`."""
+    """Its methods raise `HostFailure`. A gateway that fails never keeps the others from being told."""
 
     def __init__(self, session: Session, secrets: Mapping[SecretSource, str]) -> None:
         self._session, self._redact = session, Redactor(secrets.values())
         self._lock = threading.Lock()
-        # The gateways that exist, each with the members that this run believes to be serving there.
-        self._inside: dict[GatewayStep, set[str]] = {}
+        # The gateways that exist, each with the members that this run has admitted there.
+        self._admitted: dict[GatewayStep, set[str]] = {}
+        facts = session.all_facts
+        takers = (key for key, _ in takers_of_requests(session.project, facts))
+        self._withdrawn_by_hooks = {key for key in takers if key.name in facts[key.host].gateways.withdrawn}
 
     def connect(self, gateway: GatewayStep) -> None:
-        """From now on turns go through this gateway. Whatever an earlier run left drained there returns."""
-        project, facts, deployed = self._session.project, self._session.facts, gateway.deployed
-        serving = members.serving_members(project, facts, gateway.host, gateway.service)
-        names = {members.member_name(member.host, member.slot) for _, member in serving}
+        """Has turns go through this gateway from now on. Whatever an earlier run left drained there returns."""
         with self._lock:
-            self._inside[gateway] = (names & deployed.members.keys()) - deployed.drained if deployed else set()
+            self._admitted.setdefault(gateway, set())
         if not gateway.is_late:
             self.join(gateway, gateway.joining)
 
     def join(self, gateway: GatewayStep, replicas: Iterable[tuple[str, str]]) -> None:
-        def contact(replica: tuple[str, str]) -> tuple[str, Any]:
-            return replica[0], self._session.call(*replica, calls.contact, name=replica[1], check=False)
+        """Admits these replicas, given by host and name."""
 
-        self._admit(gateway, in_parallel(contact, replicas))
+        def contact(replica: tuple[str, str]) -> tuple[str, Contact | None]:
+            host, name = replica
+            return host, self._session.call(host, name, calls.contact, name, only_if_serving=False)
 
-    def take_out(self, step: Step, running: Release | None, is_leaving: bool) -> float | None:
-        """Returns once the replica's requests have ended, with what is left of the drain's time."""
-        name, gateways, service = members.member_name(step.host, step.slot), self._gateways(step), self._service(step)
+        contacts = in_parallel(contact, replicas, self._session.fleet.forks)
+        self._admit(gateway, [(host, one) for host, one in contacts if one], is_proven=False)
 
-        def withdraw(gateway: GatewayStep) -> None:
-            with self._lock:
-                self._inside[gateway].discard(name)
-                needs_another = bool(self._inside[gateway]) and not is_leaving
-            self._ask(gateway, step.name, "withdraw", members=[name], needs_another=needs_another)
+    def routes(self, service: str) -> list[Sequence[str]]:
+        """Asks each gateway that serves, and is to stay, which members get its requests now."""
+        staying = [gateway for gateway in self._gateways(service) if not gateway.is_leaving]
+        answers = in_parallel(lambda one: self._ask(one, one.host, one.name, calls.routed_members, one.name), staying)
+        return [members for members in answers if members is not None]
 
+    def had_a_gateway(self, service: str) -> bool:
+        """Tells whether the service's clients can have been using a gateway when the run began."""
+        return any(gateway.deployed for gateway in self._gateways(service))
+
+    def has_lost_a_gateway(self, service: str) -> bool:
+        return any(self._session.is_lost(gateway.host) for gateway in self._gateways(service))
+
+    def withdrawn_by_hooks(self) -> set[ReplicaKey]:
+        """Returns the replicas that an outside load balancer may be keeping requests from."""
+        with self._lock:
+            return set(self._withdrawn_by_hooks)
+
+    def withdraw(self, move: Move) -> None:
+        """Stops new requests from reaching a replica."""
+        step = move.step
+        member, gateways, service = member_name(step.host, step.slot), self._gateways(step.service), self._service(step)
         if service and service.hooks:
-            self._session.call(step.host, step.name, calls.mark_withdrawn, name=step.name, withdrawn=True)
-        if gateways and running:
+            self._mark(step, is_withdrawn=True)
+        if gateways and move.took_requests:
             self._session.on_event(Event(step.host, step.name, "leaving the gateway"))
-        in_parallel(withdraw, gateways)
-        if running:
-            self._hook(step, "before_stop", running.port)
-        if step.is_broken or not gateways:
-            return 0 if step.is_broken else None
+        in_parallel_to_the_end(
+            lambda one: self._ask(one, one.host, step.name, calls.withdraw, one.name, member), gateways
+        )
+        if move.source and move.took_requests:
+            self._hook(step, "before_stop", move.source.port)
+
+    def await_idle(self, move: Move) -> float | None:
+        """Waits for a replica's requests at its gateways to end. Returns the drain's seconds that are left."""
+        step = move.step
+        member, gateways, service = member_name(step.host, step.slot), self._gateways(step.service), self._service(step)
+        if not gateways:
+            return None
         stored = step.deployed.probe if step.deployed else {}
         timeout = service.probe.drain_timeout if service else stored.get("drain_timeout", _DEFAULT_DRAIN_SECONDS)
         deadline = time.monotonic() + timeout
 
         def await_idle(gateway: GatewayStep) -> int:
-            return int(self._ask(gateway, step.name, "await_idle", step.host, members=[name], timeout=timeout)["open"])
+            return self._ask(gateway, step.host, step.name, calls.await_idle, gateway.name, member, timeout)
 
         if still_open := sum(in_parallel(await_idle, gateways)):
             message = f"{step.host}: {step.name}: {still_open} request(s) outlasted the drain, and were cut"
             self._session.findings.warn("drain-timeout", message, "raise `rollout.drain_timeout`")
         return max(float(deadline - time.monotonic()), 0)
 
-    def put_back(self, step: Step, only_if_serving: bool = False, is_proven: bool = False) -> None:
-        """One side of a pair has to generate with the other first, unless it returns to what `is_proven`."""
-        gateways, service = self._gateways(step), self._service(step)
+    def put_back(self, step: Step, only_if_serving: bool, is_proven: bool) -> None:
+        """Lets requests reach a replica. One side of a pair has to generate with the other first, unless `is_proven`."""
+        gateways, service = self._gateways(step.service), self._service(step)
         if not gateways and not (service and service.hooks):
             return
-        contact = self._session.call(step.host, step.name, calls.contact, name=step.name, check=only_if_serving)
+        contact = self._session.call(step.host, step.name, calls.contact, step.name, only_if_serving)
         if not contact:
             return
         if gateways:
             self._session.on_event(Event(step.host, step.name, "joining the gateway"))
-        in_parallel(lambda gateway: self._admit(gateway, [(step.host, contact)], is_proven), gateways)
+        in_parallel_to_the_end(lambda gateway: self._admit(gateway, [(step.host, contact)], is_proven), gateways)
         if contact["withdrawn"]:
             self._hook(step, "after_ready", contact["port"])
-            self._session.call(step.host, step.name, calls.mark_withdrawn, name=step.name, withdrawn=False)
+            self._mark(step, is_withdrawn=False)
 
     def forget(self, step: Step) -> None:
-        for gateway in self._gateways(step):
-            self.drop(gateway, [members.member_name(step.host, step.slot)])
+        """Has the gateways forget a replica that has gone."""
+        members = [member_name(step.host, step.slot)]
+        in_parallel_to_the_end(lambda gateway: self._drop(gateway, members), self._gateways(step.service))
 
-    def drop(self, gateway: GatewayStep, names: Sequence[str]) -> None:
+    def drop_gone_members(self, gateway: GatewayStep) -> None:
+        """Has a gateway forget the members that were gone when the run began, and that it has not created since."""
         with self._lock:
-            # One that this run has created since is not gone.
-            dropped = [name for name in names if name not in self._inside.get(gateway, ())]
-        if dropped:
-            self._ask(gateway, gateway.name, "admit", members=dict.fromkeys(dropped))
+            gone = [name for name in gateway.gone if name not in self._admitted.get(gateway, ())]
+        if gone:
+            self._drop(gateway, gone)
 
-    def _admit(self, gateway: GatewayStep, contacts: Sequence[tuple[str, Any]], is_proven: bool = False) -> None:
+    def _drop(self, gateway: GatewayStep, members: Sequence[str]) -> None:
+        self._ask(gateway, gateway.host, gateway.name, calls.admit, gateway.name, dict.fromkeys(members), False)
+
+    def _admit(self, gateway: GatewayStep, contacts: Sequence[tuple[str, Contact]], is_proven: bool) -> None:
         project, facts = self._session.project, self._session.facts
-        joining = {
-            members.member_name(host, one["slot"]): members.as_member(
-                project, facts, gateway.host, host, one["slot"], one
-            )
-            for host, one in contacts
-        }
-        if joining:
-            listed = {key: one and vars(one) for key, one in joining.items()}
-            self._ask(gateway, gateway.name, "admit", members=listed, is_proven=is_proven)
+        joining: dict[str, NewMember | None] = {}
+        for host, contact in contacts:
+            member = as_member(project, facts, gateway.host, host, contact["slot"], contact)
+            joining[member_name(host, contact["slot"])] = member.to_json() if member else None
         with self._lock:
-            self._inside[gateway] |= {name for name, member in joining.items() if member}
+            self._admitted[gateway] |= joining.keys()
+        if joining:
+            self._ask(gateway, gateway.host, gateway.name, calls.admit, gateway.name, joining, is_proven)
 
-    def _ask(self, gateway: GatewayStep, subject: str, call: str, shown_at: str | None = None, **arguments: Any) -> Any:
-        report = self._session.reporter(shown_at or gateway.host, subject)
+    def _ask(
+        self,
+        gateway: GatewayStep,
+        shown_at: str,
+        subject: str,
+        function: HostFunction[Arguments, Reply],
+        /,
+        *positional: Arguments.args,
+        **arguments: Arguments.kwargs,
+    ) -> Reply:
+        report = self._session.reporter(shown_at, subject)
         try:
-            return self._session.channel(gateway.host).call(
-                report, getattr(calls, call), name=gateway.name, **arguments
-            )
+            return self._session.call_reporting(gateway.host, report, function, *positional, **arguments)
         except HostFailure as failure:
             message = f"at the gateway on {gateway.host}: {failure.message}"
             raise HostFailure(failure.code, message, failure.fix, failure.log) from None
 
-    def _hook(self, step: Step, name: str, port: int) -> None:
+    def _mark(self, step: Step, is_withdrawn: bool) -> None:
+        self._session.call(step.host, step.name, calls.mark_withdrawn, step.name, is_withdrawn)
+        with self._lock:
+            if is_withdrawn:
+                self._withdrawn_by_hooks.add(step.key)
+            else:
+                self._withdrawn_by_hooks.discard(step.key)
+
+    def _hook(self, step: Step, name: Literal["before_stop", "after_ready"], port: int) -> None:
         service = self._service(step)
         if service and service.hooks and getattr(service.hooks, name):
             self._session.on_event(Event(step.host, step.name, f"running {name}"))
@@ -138,9 +183,9 @@ class Traffic:
             replica = {"service": step.service, "host": step.host, "slot": step.slot, "replica": step.name}
             run_hook(service.hooks, name, {**replica, "address": address, "port": port, "run": run}, self._redact)
 
-    def _gateways(self, step: Step) -> list[GatewayStep]:
+    def _gateways(self, service: str) -> list[GatewayStep]:
         with self._lock:
-            return [gateway for gateway in self._inside if gateway.service == step.service]
+            return [gateway for gateway in self._admitted if gateway.service == service]
 
     def _service(self, step: Step) -> Service | None:
         return self._session.project.hosts[step.host].services.get(step.service)

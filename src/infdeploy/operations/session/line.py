@@ -34,6 +34,10 @@ class Line:
     def reconnects(self) -> bool:
         return self._timeout is not None and self.loss is None
 
+    @property
+    def is_open(self) -> bool:
+        return self.loss is None and self._channel.is_open
+
     def keep_up(self, timeout: float, holder: str | None) -> None:
         """Has a broken connection made anew from now on. With a `holder`, the host's lock is taken back too."""
         self._timeout, self._holder = timeout, holder
@@ -80,4 +84,6 @@ class Line:
             # The run ended meanwhile, and must not lock the host again.
             self._channel.close()
         elif self._holder:
-            self._channel.call(self._on_news, calls.take_lock_back, holder=self._holder, timeout=_LONGEST_SWITCH_SECONDS)
+            self._channel.call(
+                self._on_news, calls.take_lock_back, holder=self._holder, timeout=_LONGEST_SWITCH_SECONDS
+            )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from infdeploy.findings import BadInput, Findings
 from infdeploy.operations.reports.results import OnEvent, ignore
@@ -15,9 +14,6 @@ from infdeploy.project.fleet import Fleet
 from infdeploy.project.loading import load_project
 from infdeploy.project.model import Project
 from infdeploy.project.secrets import SecretSource
-
-if TYPE_CHECKING:
-    pass
 
 
 def load(fleet: Fleet, findings: Findings, prune: bool = False, force: bool = False) -> tuple[Project, RoleFiles]:

@@ -1,3 +1,5 @@
+"""Runs work on many items at once, in threads."""
+
 from __future__ import annotations
 
 import threading
@@ -42,3 +44,20 @@ def by_item(work: Callable[[Item], Value], items: Iterable[Item], limit: int | N
     """The results of `in_parallel`, each under its item."""
     listed = list(items)
     return dict(zip(listed, in_parallel(work, listed, limit), strict=True))
+
+
+def in_parallel_to_the_end(work: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
+    """Is `in_parallel` for work that every item must get, even if another's fails. It raises the first item's failure."""
+    failures: dict[int, Exception] = {}
+
+    def attempt(numbered: tuple[int, Item]) -> list[Value]:
+        try:
+            return [work(numbered[1])]
+        except Exception as failure:
+            failures[numbered[0]] = failure
+            return []
+
+    results = in_parallel(attempt, enumerate(items))
+    if failures:
+        raise failures[min(failures)]
+    return [value for (value,) in results]

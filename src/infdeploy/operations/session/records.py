@@ -15,7 +15,7 @@ from infdeploy.ssh.errors import HostFailure
 
 
 @dataclass
-class _Records:
+class Records:
     entries: list[Entry] = field(default_factory=list)
     # By host, replica and release.
     kept: dict[tuple[str, str, str], Release] = field(default_factory=dict)
@@ -24,7 +24,7 @@ class _Records:
         return [entry for entry in self.entries if (entry.host, entry.name) == (step.host, step.name)]
 
 
-def _read(session: Session) -> _Records:
+def read_records(session: Session) -> Records:
     def read(host: str) -> None:
         try:
             reply = session.call(host, "", calls.history)
@@ -35,6 +35,6 @@ def _read(session: Session) -> _Records:
         records.entries += [Entry.from_json(host, entry) for entry in own]
         records.kept |= {(host, one["name"], one["id"]): Release.from_json(one) for one in reply["kept"]}
 
-    records = _Records()
+    records = Records()
     in_parallel(read, list(session.facts), session.fleet.forks)
     return records

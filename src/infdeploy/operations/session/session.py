@@ -12,9 +12,11 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from infdeploy.findings import Finding, Findings
+from infdeploy.engines.roles import Engines
+from infdeploy.findings import NOWHERE, Finding, Findings
 from infdeploy.hostside import calls
 from infdeploy.operations.reports.results import Event, OnEvent
 from infdeploy.operations.session.dialling import Dialler
@@ -32,6 +34,7 @@ from infdeploy.ssh.errors import CONNECTION_LOST, HostFailure
 
 if TYPE_CHECKING:
     from infdeploy.hostside.shared.facts import Question, SeenHost
+    from infdeploy.hostside.shared.health import MetricNames
     from infdeploy.hostside.shared.messages import News
     from infdeploy.hostside.shared.records import Run
     from infdeploy.ssh.links import Connections
@@ -82,6 +85,17 @@ class Session:
     @property
     def all_facts(self) -> dict[str, HostFacts]:
         return {**self.facts, **self.other_facts}
+
+    @cached_property
+    def metric_names(self) -> MetricNames:
+        """Lists the metrics of every role, as a custom template often runs a known engine."""
+        engines = Engines(self.project.folders)
+        roles = list(filter(None, (engines.get(name, NOWHERE, Findings()) for name in engines.names())))
+
+        def of(kind: str) -> list[str]:
+            return [name for role in roles for name in role.metrics.get(kind, ())]
+
+        return {"running": of("running"), "waiting": of("waiting"), "kv_use": of("kv_use"), "progress": of("progress")}
 
     def observe(self, names: Iterable[str], lock: bool = False) -> bool:
         """Connects to these hosts and gathers their facts. Returns False if the run must not go on."""
@@ -177,6 +191,13 @@ class Session:
     def may_retry(self, host: str, failure: HostFailure) -> bool:
         """Tells whether a call failed only because its connection broke, and another may yet be made."""
         return failure.code == CONNECTION_LOST and self._lines[host].reconnects
+
+    def reach(self, host: str) -> None:
+        """Connects to a host again if its connection has broken. Raises `HostFailure` if the host is lost."""
+        self._lines[host].channel()
+
+    def is_connected(self, host: str) -> bool:
+        return self._lines[host].is_open
 
     def is_lost(self, host: str) -> bool:
         return self._lines[host].loss is not None

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
-from infdeploy.engines.roles import Engines
-from infdeploy.findings import NOWHERE, Finding, Findings
+from infdeploy.findings import Finding, Findings
 from infdeploy.host_names import fold
 from infdeploy.hostside import calls
 from infdeploy.operations.reports.status import HealthReport
 from infdeploy.operations.session.opening import hosts_to_observe
 from infdeploy.operations.session.parallel import in_parallel
 from infdeploy.operations.session.session import Session
+from infdeploy.planning.damage import report_damage
 from infdeploy.planning.facts.gateway import DeployedGateway
 from infdeploy.planning.facts.host import assume
 from infdeploy.planning.gateways.members import member_name
@@ -30,11 +30,12 @@ from infdeploy.status.replicas import judge_replica, too_slow
 
 if TYPE_CHECKING:
     from infdeploy.hostside.shared.facts import Question, SeenHost
-    from infdeploy.hostside.shared.health import HealthQuestion, HostHealth, MetricNames
+    from infdeploy.hostside.shared.health import HealthQuestion, HostHealth
     from infdeploy.hostside.shared.records import StoredProbe
 
 
 _MISSING = Trouble("missing", "it is not deployed", "run `infdeploy up`")
+_OLD_KEY = Trouble("old-key", "it refuses the API key that its replicas take", "run `infdeploy up` on its host too")
 _HOSTS_NAMED = 6
 _NO_TASK = Probe(model="", model_is_certain=False, busy_gauges=(), drain_timeout=0, checks=(), task="none")
 
@@ -45,13 +46,14 @@ class HealthPass:
     def __init__(self, session: Session, timeout: float | None) -> None:
         self._session, self._timeout = session, timeout
         self._fronts = [host for host in session.project.hosts.values() if host.gateways]
-        self._metrics = metric_names(Engines(session.project.folders))
+        self._metrics = session.metric_names
         # What each host found, once the pass has run.
         self.probed: Mapping[str, HostHealth] = {}
 
     def run(self) -> HealthReport:
         session = self._session
         self.probed = session.observe_with(hosts_to_observe(session.project), self._observe)
+        report_damage(session.project, session.facts, session.findings)
         chosen = [host for host in session.project.hosts.values() if session.project.concerns(host) and not host.absent]
         hosts = {host.name: self._host(host) for host in chosen}
         replicas = self._with_slowness(list(self._replicas(hosts)), hosts)
@@ -176,24 +178,13 @@ class HealthPass:
         probe["request_timeout"] = self._timeout or probe["request_timeout"]
         model = (example.model if example else None) or ""
         try:
-            tried = session.call(host.name, name, calls.try_gateway, name=name, probe=probe, model=model)
+            latency_ms = session.call(host.name, name, calls.try_gateway, name=name, probe=probe, model=model)
         except HostFailure as failure:
-            tried = {"problem": failure.message}
-        if tried["problem"]:
-            trouble = Trouble("failing", f"a request through it failed: {tried['problem']}", "see its replicas and log")
+            trouble = Trouble("failing", f"a request through it failed: {failure.message}", "see its replicas and log")
             is_explained = any(one.routed and one.state != "healthy" for one in own)
             return replace(health, state="degraded" if is_explained else "down", troubles=(trouble,))
-        return replace(health, state="healthy", latency_ms=round(tried["latency_ms"], 1))
-
-
-def metric_names(engines: Engines) -> MetricNames:
-    """Lists the metrics of every role, as a custom template often runs a known engine."""
-    roles = list(filter(None, (engines.get(name, NOWHERE, Findings()) for name in engines.names())))
-
-    def of(kind: str) -> list[str]:
-        return [name for role in roles for name in role.metrics.get(kind, ())]
-
-    return {"running": of("running"), "waiting": of("waiting"), "kv_use": of("kv_use"), "progress": of("progress")}
+        health = replace(health, state="healthy", latency_ms=round(latency_ms, 1))
+        return replace(health, state="degraded", troubles=(_OLD_KEY,)) if deployed.refuses_a_members_key else health
 
 
 def _as_findings(parts: Iterable[HostStatus | ReplicaHealth | GatewayHealth]) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from infdeploy.planning.facts.deviations import Deviation
 from infdeploy.planning.facts.ownership import Owner
@@ -13,6 +13,7 @@ from infdeploy.project.model import Host
 
 if TYPE_CHECKING:
     from infdeploy.hostside.shared.facts import GatewayNeeds, SeenGateway, SeenGateways
+    from infdeploy.hostside.shared.records import NewMember, StoredGatewayRelease
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,9 @@ class GatewayRelease:
     # The origins that browsers may call from.
     cors: Sequence[str] = ()
 
+    def to_json(self) -> StoredGatewayRelease:
+        return cast("StoredGatewayRelease", vars(self))
+
 
 @dataclass(frozen=True)
 class Member:
@@ -54,6 +58,9 @@ class Member:
     limit: int | None
     key: str | None = field(repr=False)
     pairing: Mapping[str, Any] | None = None
+
+    def to_json(self) -> NewMember:
+        return cast("NewMember", vars(self))
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,11 @@ class DeployedGateway:
     @property
     def owner(self) -> Owner:
         return Owner(self.release.service, self.release.namespace, self.source)
+
+    @property
+    def refuses_a_members_key(self) -> bool:
+        """Tells whether a service's key has changed in a run that left this gateway out."""
+        return bool(self.keys) and any(one.key and one.key not in self.keys for one in self.members.values())
 
     @classmethod
     def from_json(cls, seen: SeenGateway) -> DeployedGateway:

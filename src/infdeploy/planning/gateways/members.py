@@ -49,7 +49,7 @@ def serving_members(
 ) -> Iterator[tuple[Deployed, Member]]:
     """Lists the replicas that answer with a proven release, each with its key's fingerprint."""
     for host, replica in replicas_of(project, facts, service):
-        if replica.release and replica.answering and not replica.unfinished:
+        if replica.release and replica.answering and replica.is_working and not replica.unfinished:
             contact = {**vars(replica.release), "probe": replica.probe, "key": replica.secret_fingerprints.get(API_KEY)}
             if member := as_member(project, facts, gateway_host, host, replica.slot, contact):
                 yield replica, member

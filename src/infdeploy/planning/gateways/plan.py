@@ -23,6 +23,7 @@ from infdeploy.project.secrets import SecretSource
 
 # A host knows the certificate and its key as one text, so the two have one fingerprint.
 Fingerprints = Mapping[SecretSource | tuple[SecretSource, ...], str]
+_ACCEPTED_KEYS = "the accepted keys"
 
 
 def deployed_gateways(project: Project, facts: Mapping[str, HostFacts]) -> list[GatewayStep]:
@@ -64,6 +65,7 @@ def plan_gateways(
     gateways = [_claim_port(step, [*steps, *planned.values()], facts, findings) for step in planned.values()]
     _warn_of_leftovers(project, facts, gateways, findings)
     _warn_of_gaps(project, facts, gateways, findings)
+    _warn_of_old_keys(project, gateways, fingerprints, findings)
     return [step if step.is_leaving else _with_members(step, project, facts, steps, findings) for step in gateways]
 
 
@@ -87,7 +89,7 @@ def _step(
 def _changed_secrets(gateway: Gateway, deployed: DeployedGateway, fingerprints: Fingerprints) -> Iterator[str]:
     keys = [fingerprints.get(source) for source in gateway.api_keys]
     if len(keys) != len(deployed.keys) or (None not in keys and set(keys) != set(deployed.keys)):
-        yield "the accepted keys"
+        yield _ACCEPTED_KEYS
     if gateway.tls and deployed.pem and fingerprints.get(gateway.tls, deployed.pem) != deployed.pem:
         yield "the certificate"
 
@@ -176,6 +178,16 @@ def _warn_of_gaps(
             if project.needs_gateway(host, service):
                 message = f"{host.name}: the gateway of {service} is neither drained nor updated in this run"
                 findings.warn("gateway-skipped", message, "keep clients away from it until an `up` has reached it")
+
+
+def _warn_of_old_keys(
+    project: Project, planned: Sequence[GatewayStep], fingerprints: Fingerprints, findings: Findings
+) -> None:
+    for step in (step for step in planned if not step.spec and not step.is_leaving):
+        wanted = project.hosts[step.host].gateways.get(step.service)
+        if wanted and step.deployed and _ACCEPTED_KEYS in _changed_secrets(wanted, step.deployed, fingerprints):
+            message = f"{step.host}: the gateway of {step.service} is left out of this run, and keeps its old API keys"
+            findings.warn("gateway-skipped", message, f"run `infdeploy up` on {step.host} too")
 
 
 def _warn_of_leftovers(

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 from infdeploy.planning.facts.gateway import DeployedGateway, GatewayRelease
-from infdeploy.planning.steps import Action
 from infdeploy.project.model import Gateway
 
 
@@ -30,7 +30,7 @@ class GatewayStep:
     is_late: bool = False
 
     @property
-    def action(self) -> Action:
+    def action(self) -> Literal["create", "update", "remove", "none"]:
         if self.is_leaving:
             return "remove"
         return "create" if not self.deployed else "update" if self.reasons or self.repairs else "none"
