@@ -83,7 +83,9 @@ def admit(call: Call, store: Store, name: str, replicas: Mapping[str, NewMember 
             if key in earlier:
                 earlier[key].pop("is_unproven", None)
             # Keys that a later infdeploy stored are kept.
-            members.record["members"][key] = {**earlier[key], **member} if key in earlier else member
+            stored = earlier.get(key, member).copy()
+            stored.update(member)
+            members.record["members"][key] = stored
         try:
             members.save()
         except OSError:

@@ -139,7 +139,7 @@ class Guard:
         return ways_in
 
     def _whom_to_ask(self, service: _Service, turn: Turn, seen: Sighting, asked: Set[ReplicaKey]) -> list[ReplicaKey]:
-        """At first one replica is asked, which is nearly always enough. Then come the turn's own, and all the others."""
+        """Chooses one replica at first, which is nearly always enough. Then come the turn's own, and the rest."""
         lacking = [routed for routed in seen.ways_in if not (routed & seen.generating) - turn.stops]
         unfit = asked | service.claimed | turn.stops | self._traffic.withdrawn_by_hooks()
         by_promise = dict.fromkeys([*reversed(service.serving), *service.replicas])

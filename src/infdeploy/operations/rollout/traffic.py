@@ -110,7 +110,7 @@ class Traffic:
         return max(float(deadline - time.monotonic()), 0)
 
     def put_back(self, step: Step, only_if_serving: bool, is_proven: bool) -> None:
-        """Lets requests reach a replica. One side of a pair has to generate with the other first, unless `is_proven`."""
+        """Lets requests reach a replica. One side of a pair first has to work with the other, unless `is_proven`."""
         gateways, service = self._gateways(step.service), self._service(step)
         if not gateways and not (service and service.hooks):
             return

@@ -47,7 +47,7 @@ def by_item(work: Callable[[Item], Value], items: Iterable[Item], limit: int | N
 
 
 def in_parallel_to_the_end(work: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
-    """Is `in_parallel` for work that every item must get, even if another's fails. It raises the first item's failure."""
+    """Is `in_parallel` for work that every item must get, even if another's fails. Raises the first failure."""
     failures: dict[int, Exception] = {}
 
     def attempt(numbered: tuple[int, Item]) -> list[Value]:

@@ -52,7 +52,7 @@ class Gpu:
     is_assumed: bool = False
 
     def is_a(self, gpu_type: str) -> bool:
-        """Returns whether this GPU is of a kind: `rtx6000-pro` is an "NVIDIA RTX PRO 6000 Blackwell", `h200` no GH200."""
+        """Tells whether it is of a kind: `rtx6000-pro` is an "NVIDIA RTX PRO 6000 Blackwell", `h200` no GH200."""
         return self.name is None or name_words(gpu_type) <= name_words(self.name)
 
     @classmethod

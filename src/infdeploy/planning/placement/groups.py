@@ -30,7 +30,7 @@ class GroupPlacement:
         self._groups: list[_Group] = []
 
     def turn(self) -> int:
-        """Says when this service is placed. It goes before counts of single hosts, as several must have room at once."""
+        """Says when this service is placed: before counts of single hosts, as several must have room at once."""
         return 0 if self._service.named_gpus is not None else 3 if self._service.replicas == "max" else 1
 
     def let_surplus_go(self) -> None:
