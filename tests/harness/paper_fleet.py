@@ -49,7 +49,7 @@ class PaperFleet:
             if release:
                 identity = (step.name, step.service, release.namespace, step.slot, "playbooks/site.yml")
                 replicas[step.name] = Deployed(*identity, release, running=True, answering=True)
-            elif step.is_pause:
+            elif step.action == "pause":
                 replicas[step.name] = replace(replicas[step.name], running=False, starts_at_boot=False)
             else:
                 del replicas[step.name]

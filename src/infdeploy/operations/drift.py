@@ -11,9 +11,9 @@ from infdeploy.findings import BadInput, Findings
 from infdeploy.hostside import calls
 from infdeploy.operations.reports.results import OnEvent, ignore
 from infdeploy.operations.reports.status import DriftReport
+from infdeploy.operations.rollout import planning
 from infdeploy.operations.session.opening import hosts_to_observe, load, read_secrets
 from infdeploy.operations.session.session import Session
-from infdeploy.operations.staging import planning
 from infdeploy.operations.staging.pinning import choose_pins
 from infdeploy.operations.staging.upstream import Upstream
 from infdeploy.planning.damage import blocking, report_damage

@@ -5,11 +5,11 @@ from __future__ import annotations
 from infdeploy.findings import Findings
 from infdeploy.operations.reports.results import OnEvent, Report, ignore
 from infdeploy.operations.rollout import summary
+from infdeploy.operations.rollout.planning import plan_run
 from infdeploy.operations.rollout.rollout import Rollout
 from infdeploy.operations.session.opening import hosts_to_observe, load, read_secrets
 from infdeploy.operations.session.session import Session
 from infdeploy.operations.staging.pinning import merged
-from infdeploy.operations.staging.planning import plan_run
 from infdeploy.operations.staging.stage import stage
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.lock_file import write_lock

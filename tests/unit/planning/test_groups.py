@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 import infdeploy
-from infdeploy.planning.batches import schedule
+from infdeploy.planning.availability import Capacity, forecast
 from infdeploy.planning.facts.network import Network
-from infdeploy.planning.groups import folded
+from infdeploy.planning.turns import make_turns
 from tests.harness.paper_fleet import PaperFleet, actions, h100s
 from tests.harness.project import CHECKOUT, service
 from tests.harness.templates import load, template_for
@@ -41,7 +41,7 @@ def test_like_hosts_go_together_and_stay(offline):
 
     steps = fleet.up(pair(), adjust=in_state("gpu3", absent=True))
     assert actions(steps) == {"gpu1/chat-0": "update", "gpu3/chat-0": "remove", "gpu5/chat-0": "create"}
-    assert [len(step.everyone) for step in folded(steps)] == [3, 2]
+    assert [len(turn.moves) for turn in make_turns(steps)] == [3, 2]
     assert groups(fleet) == [("gpu1", "gpu5", 0), ("gpu2", "gpu4", 0)]
 
 
@@ -61,9 +61,10 @@ def test_ranks_change_together_and_count_once_in_a_batch(offline):
         "gpu3": ("another rank changed",),
         "gpu4": ("A 1 → 2",),
     }
-    serving = {(f"gpu{number}", "infdeploy-chat-0") for number in (1, 3, 5)}
-    planned = schedule(folded(fleet.plan(pair())), ["100%"], serving)
-    assert [[step.host for step in batch] for batch in planned.batches] == [["gpu1", "gpu3"], ["gpu5"]]
+    turns = make_turns(fleet.plan(pair()))
+    serving = frozenset(key for turn in turns for key in turn.stops)
+    batches = forecast(turns, {"chat": [3]}, Capacity(serving)).batches
+    assert {turn.lead.host: number for turn, number in batches.items()} == {"gpu1": 1, "gpu3": 1, "gpu5": 2}
 
     del fleet.replicas["gpu2"]["infdeploy-chat-0"]
     assert actions(fleet.plan(pair(env={"A": "1"}))) == {"gpu1/chat-0": "update", "gpu2/chat-0": "create"}
@@ -73,7 +74,7 @@ def test_a_host_that_is_away_holds_its_whole_replica(offline):
     fleet = PaperFleet(offline, hosts=4)
     fleet.up(pair(replicas=1))
     steps = fleet.up(pair(replicas=1), adjust=in_state("gpu2", in_maintenance=True))
-    assert [(step.host, step.is_pause) for step in steps] == [("gpu1", True), ("gpu2", True)]
+    assert [(step.host, step.action) for step in steps] == [("gpu1", "pause"), ("gpu2", "pause")]
     assert set(actions(fleet.up(pair(replicas=1))).values()) == {"update"}
     del fleet.facts["gpu2"]
     assert fleet.plan(pair(replicas=1, env={"A": "1"})) == []

@@ -159,7 +159,7 @@ def test_maintenance_keeps_the_seat_and_absent_gives_it_to_another_host(pair):
     chat = service(gpus=1, replicas=2)
     pair.up(chat)
     pair.project.inventory({"gpu1": {"infdeploy_state": "maintenance"}, "gpu2": None})
-    assert [(step.host, step.is_pause) for step in pair.up(chat) if step.action != "none"] == [("gpu1", True)]
+    assert [(step.host, step.action) for step in pair.up(chat) if step.action != "none"] == [("gpu1", "pause")]
     assert actions(pair.up(chat)) == {}
     pair.project.inventory({"gpu1": None, "gpu2": None})
     assert actions(pair.up(chat)) == {"gpu1/chat-0": "update"}

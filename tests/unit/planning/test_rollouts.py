@@ -1,5 +1,6 @@
 """Batches, the speed gate's verdicts, rollback targets and bad input: all without a host."""
 
+import itertools
 import threading
 import time
 
@@ -10,56 +11,78 @@ from hypothesis import strategies as st
 import infdeploy
 from infdeploy.hostside.shared.wire import Call, HostError
 from infdeploy.hostside.switching.speed_gate import SpeedGate
-from infdeploy.planning.batches import schedule
+from infdeploy.planning.availability import Capacity, forecast
+from infdeploy.planning.batches import sizes_of
 from infdeploy.planning.rollback import Entry, undo_targets
-from infdeploy.planning.steps import Step
+from infdeploy.planning.turns import make_turns
+from tests.harness.paper_fleet import PaperFleet
 from tests.harness.project import service
 
 
-def updates(count):
-    return [Step(f"gpu{number}", "chat", 0, "chat-0", "update", None, None, None) for number in range(count)]
+@pytest.fixture
+def updates(offline):
+    def turns(count):
+        fleet = PaperFleet(offline, hosts=count)
+        fleet.up(service(gpus=8))
+        return make_turns(fleet.plan(service(gpus=8, env={"A": "1"})))
+
+    return turns
 
 
-def keys(steps):
-    return {(step.host, step.name) for step in steps}
+def keys(turns):
+    return frozenset(turn.lead.key for turn in turns)
+
+
+def play(turns, serial, serving):
+    """Returns the batches, and whether the service is down at some time."""
+    foreseen = forecast(turns, {"chat": sizes_of(serial, len(turns))}, Capacity(serving))
+    batches = itertools.groupby(foreseen.batches, foreseen.batches.get)
+    return [list(batch) for _, batch in batches], bool(foreseen.outages)
 
 
 @pytest.mark.parametrize(
     ("serial", "sizes"),
     [([3], [3, 3, 2]), ([1, "25%"], [1, 2, 2, 2, 1]), (["1%"], [1] * 8), ([0], [7, 1]), ([1, "100%"], [1, 7])],
 )
-def test_serial_takes_ansibles_forms_and_spares_one_replica(serial, sizes):
-    steps = updates(8)
-    assert [len(batch) for batch in schedule(steps, serial, keys(steps)).batches] == sizes
+def test_serial_takes_ansibles_forms_and_spares_one_replica(updates, serial, sizes):
+    turns = updates(8)
+    assert [len(batch) for batch in play(turns, serial, keys(turns))[0]] == sizes
 
 
-@settings(derandomize=True)
-@given(st.lists(st.booleans(), min_size=1, max_size=9), st.lists(st.sampled_from([0, 1, 2, 5, "50%"]), min_size=1))
-def test_broken_replicas_go_first_and_only_a_lone_one_means_an_outage(health, serial):
-    steps = updates(len(health))
-    serving = keys(step for step, is_healthy in zip(steps, health, strict=True) if is_healthy)
-    planned = schedule(steps, serial, serving)
-    order = [(step.host, step.name) for batch in planned.batches for step in batch]
-    assert sorted(order) == sorted(keys(steps))
-    assert [key in serving for key in order] == sorted(health)
-    assert planned.has_outage == (health == [True])
-    for batch in planned.batches if len(steps) > 1 else ():
-        assert not serving or serving - keys(batch)
-        serving |= keys(batch)
+def test_broken_replicas_go_first_and_only_a_lone_one_means_an_outage(updates):
+    nine = updates(9)
+
+    @settings(derandomize=True)
+    @given(st.lists(st.booleans(), min_size=1, max_size=9), st.lists(st.sampled_from([0, 1, 2, 5, "50%"]), min_size=1))
+    def check(health, serial):
+        turns = nine[: len(health)]
+        serving = keys(itertools.compress(turns, health))
+        batches, has_outage = play(turns, serial, serving)
+        order = [turn.lead.key for batch in batches for turn in batch]
+        assert sorted(order) == sorted(keys(turns))
+        assert [key in serving for key in order] == sorted(health)
+        assert has_outage == (health == [True])
+        for batch in batches if len(turns) > 1 else ():
+            assert not serving or serving - keys(batch)
+            serving |= keys(batch)
+
+    check()
 
 
 def test_the_speed_gate_measures_again_before_it_condemns(monkeypatch):
     def judge(limit, old, new):
-        gate = SpeedGate(Call(lambda _: None, threading.Event()), limit)
+        news = []
+        gate = SpeedGate(Call(news.append, threading.Event()), limit)
         gate.measure_old(iter(old).__next__)
-        return gate.judge_new(iter(new).__next__)
+        speeds = gate.judge_new(iter(new).__next__)
+        return speeds, [one["warning"]["code"] for one in news if one["kind"] == "warning"]
 
     monkeypatch.setattr(time, "sleep", lambda _: None)
-    assert judge(0.2, [100, 500, 99], [40, 85]) == {"speed": [100, 85]}
+    assert judge(0.2, [100, 500, 99], [40, 85]) == ([100, 85], [])
     with pytest.raises(HostError, match="21% fewer"):
         judge(0.2, [100] * 3, [40, 79, None])
-    assert judge(None, [100], [30] * 3)["warnings"][0]["code"] == "slower"
-    assert judge(0.2, [None], [])["warnings"][0]["code"] == "speed-unknown"
+    assert judge(None, [100], [30] * 3) == ([100, 30], ["slower"])
+    assert judge(0.2, [None], []) == (None, ["speed-unknown"])
 
 
 def test_a_rollback_that_was_cut_short_is_finished_and_not_undone():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import socket
 import time
-from typing import TYPE_CHECKING, ContextManager, Mapping
+from typing import TYPE_CHECKING, ContextManager, Mapping, cast
 
 from ..shared.wire import Call, HostError
 from ..state.store import Store
@@ -83,9 +83,7 @@ def admit(call: Call, store: Store, name: str, replicas: Mapping[str, NewMember 
             if key in earlier:
                 earlier[key].pop("is_unproven", None)
             # Keys that a later infdeploy stored are kept.
-            stored = earlier.get(key, member).copy()
-            stored.update(member)
-            members.record["members"][key] = stored
+            members.record["members"][key] = {**earlier[key], **member} if key in earlier else member
         try:
             members.save()
         except OSError:
@@ -109,7 +107,7 @@ def reached(replica: NewMember) -> StoredMember:
     """Connects to a replica, so that a firewall shows now and not to clients. Returns it as a member."""
     try:
         with socket.create_connection((replica["target"], replica["port"]), _REACH_TIMEOUT) as connection:
-            return {**replica, "address": str(connection.getpeername()[0]), "out": False}
+            return cast("StoredMember", {**replica, "address": str(connection.getpeername()[0]), "out": False})
     except OSError as error:
         message = f"the gateway cannot reach {replica['target']} port {replica['port']}: {error}"
         raise HostError("gateway-unreachable", message, "open that port to it, or set infdeploy_address") from None
