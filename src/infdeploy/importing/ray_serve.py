@@ -26,7 +26,9 @@ def recognise_application(argv: Sequence[str]) -> Command | None:
 def application_files(launch: Launch, sources: Sources) -> dict[str, str] | None:
     """Returns the template's files by path, or None if the application's module is not at hand or holds a secret."""
     module = next(found[1] for found in map(_APPLICATION.fullmatch, launch.argv) if found)
-    file = sources.find(f"{option(launch.argv, '--app-dir') or '.'}/{module}.py", launch)
+    # The launcher of infdeploy's own units imports the module from the template's scripts.
+    folder = option(launch.argv, "--app-dir") or ("scripts" if is_python(launch.argv[0]) else ".")
+    file = sources.find(f"{folder}/{module}.py", launch)
     code = sources.read(file) if file else ""
     assigned = re.findall(r"""(\w+)["']?\s*[=:]\s*["'][^"']""", code)
     if not code or holds_secret(code, traced(launch.variables)) or any(map(is_secret_name, assigned)):

@@ -28,6 +28,7 @@ Faults:
   exit0        exits 0 at the end of loading
   never-ready  answers 503 for ever
   hang         is healthy, but never answers a generation
+  error        is healthy, but answers a generation with 500
   busy         never gets round to a generation, but counts other requests and their tokens
   full         is like busy, but answers 503 at once
   slow         takes 30 ms more for each token
@@ -296,6 +297,8 @@ class Handler(BaseHTTPRequestHandler):
                 return 500, "NCCL error: remote process exited"
             if not isinstance(self.body, dict):
                 return 400, "The body must be a JSON object"
+            if "error" in self.faults:
+                return 500, "The engine has failed"
             if "full" in self.faults:
                 return 503, "The queue is full"
             if self.server.side and "bootstrap_room" not in self.body:
