@@ -12,7 +12,7 @@ from infdeploy.planning.checks import pairs, ports
 from infdeploy.planning.facts import deviations
 from infdeploy.planning.facts.host import Deployed, HostFacts
 from infdeploy.planning.placement.fleet import place
-from infdeploy.planning.placement.gpus import WHOLE_GPU, HostPlacement, Seat
+from infdeploy.planning.placement.gpus import WHOLE_GPU, HostPlacement, Spot
 from infdeploy.planning.release import Release
 from infdeploy.planning.rendering.fleet import Rendered, render_releases
 from infdeploy.planning.rendering.role_files import RoleFiles
@@ -79,20 +79,20 @@ def _host_steps(
     force: bool,
 ) -> Iterator[Step]:
     host, deployed = placement.host, {one.name: one for one in placement.facts.replicas}
-    for seat in sorted(placement.seats.values(), key=lambda seat: seat.slot):
-        rendered, existing = releases[host.name, seat.name], deployed.get(seat.name)
+    for spot in sorted(placement.spots.values(), key=lambda spot: spot.slot):
+        rendered, existing = releases[host.name, spot.name], deployed.get(spot.name)
         release, compared = rendered.release, rendered.with_deployed_choices
         action: Action = "create"
         reasons: tuple[str, ...] = ()
         if existing and existing.release:
-            reasons = tuple(_reasons(seat, compared, existing.release, existing, fingerprints, force))
+            reasons = tuple(_reasons(spot, compared, existing.release, existing, fingerprints, force))
             if reasons and compared.id != release.id:
                 reasons += ("infdeploy's own settings are brought up to date",)
             action = "update" if reasons else "none"
-        yield Step(host.name, seat.service.name, seat.slot, seat.name, action, seat.service, release, existing, reasons)
+        yield Step(host.name, spot.service.name, spot.slot, spot.name, action, spot.service, release, existing, reasons)
     for replica in placement.leaving.values():
         reason = "the host is marked absent" if host.absent else "the files no longer ask for it"
-        reason = "it no longer has GPUs that suit it here" if replica.name in placement.unseated else reason
+        reason = "it no longer has GPUs that suit it here" if replica.name in placement.unplaced else reason
         yield Step.for_deployed(host.name, replica, "remove", reason)
     for service in host.services if host.in_maintenance or placement.paused else ():
         for replica in placement.deployed(service):
@@ -102,11 +102,11 @@ def _host_steps(
 
 
 def _reasons(
-    seat: Seat, new: Release, old: Release, deployed: Deployed, fingerprints: Mapping[SecretSource, str], force: bool
+    spot: Spot, new: Release, old: Release, deployed: Deployed, fingerprints: Mapping[SecretSource, str], force: bool
 ) -> Iterator[str]:
     if new.id != old.id:
         yield from changes.describe(old, new)
-    yield from (f"the secret {name} changed" for name in changed_secrets(seat.service, deployed, fingerprints))
+    yield from (f"the secret {name} changed" for name in changed_secrets(spot.service, deployed, fingerprints))
     if deployed.lost_models:
         yield f"{', '.join(deployed.lost_models)} is gone from the model cache"
     if deployed.unfinished:

@@ -155,7 +155,7 @@ def test_prune_removes_only_what_the_same_source_deployed(fleet):
     assert actions(fleet.plan(service(), prune=True)) == {"gpu1/old-0": "remove"}
 
 
-def test_maintenance_keeps_the_seat_and_absent_gives_it_to_another_host(pair):
+def test_maintenance_keeps_the_spot_and_absent_gives_it_to_another_host(pair):
     chat = service(gpus=1, replicas=2)
     pair.up(chat)
     pair.project.inventory({"gpu1": {"infdeploy_state": "maintenance"}, "gpu2": None})

@@ -110,9 +110,9 @@ class HealthPass:
             if one.release and name not in placement.paused:
                 routed = None if one.release.is_follower else self._is_routed(service, member_name(host.name, one.slot))
                 yield judge_replica(one, host.services[service], status, facts, found[name], routed)
-        for seat in placement.seats.values():
-            if seat.service.name == service and seat.name not in deployed:
-                absent = ReplicaHealth(service, host.name, seat.slot, seat.name, "down", (_MISSING,), gpus=seat.gpus)
+        for spot in placement.spots.values():
+            if spot.service.name == service and spot.name not in deployed:
+                absent = ReplicaHealth(service, host.name, spot.slot, spot.name, "down", (_MISSING,), gpus=spot.gpus)
                 is_reached = status.state != "unreachable"
                 yield absent if is_reached else replace(absent, state="unreachable", troubles=status.troubles)
 

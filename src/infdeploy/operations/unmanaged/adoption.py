@@ -21,7 +21,7 @@ from infdeploy.operations.session.session import Session
 from infdeploy.operations.unmanaged.find import describe_servers, title_of
 from infdeploy.planning.facts.host import Deployed, HostFacts
 from infdeploy.planning.placement.fleet import place
-from infdeploy.planning.placement.gpus import Seat
+from infdeploy.planning.placement.gpus import Spot
 from infdeploy.planning.release import Release
 from infdeploy.planning.steps import Step
 from infdeploy.project.model import Service
@@ -100,25 +100,25 @@ class Adoption:
         for host, placement in place(project, cleared, Findings()).items():
             if host not in project.selected_hosts:
                 continue
-            seats: dict[int | None, Seat] = {seat.port: seat for seat in placement.seats.values()}
+            spots: dict[int | None, Spot] = {spot.port: spot for spot in placement.spots.values()}
             ours = {one.release.port for one in session.facts[host].replicas if one.release}
             for seen in found[host]:
-                seat = seats.get(seen["port"])
-                if seat and seen["port"] not in ours and project.selects(host, seat.service.name):
-                    self._adopt(host, seen, seat)
+                spot = spots.get(seen["port"])
+                if spot and seen["port"] not in ours and project.selects(host, spot.service.name):
+                    self._adopt(host, seen, spot)
                 elif seen["port"] not in ours and project.selected_services is None:
                     message = f"{host}: {title_of(seen)} is left running, as no new replica has its port {seen['port']}"
                     session.findings.warn("not-adopted", message, "import it, or give a service that `port`")
 
-    def _adopt(self, host: str, seen: ReadableServer | UnreadableServer, seat: Seat) -> None:
-        session, facts, service = self._session, self._session.facts[host], seat.service
-        held = [one for one in facts.listeners if one.port == seat.port]
+    def _adopt(self, host: str, seen: ReadableServer | UnreadableServer, spot: Spot) -> None:
+        session, facts, service = self._session, self._session.facts[host], spot.service
+        held = [one for one in facts.listeners if one.port == spot.port]
         if held and not any(addresses_clash(one.address, service.bind) for one in held):
             return
-        others = [one for one in facts.replicas if one.name != seat.name]
+        others = [one for one in facts.replicas if one.name != spot.name]
         problem = seen["reason"] if seen["access"] == "unreadable" else seen["obstacle"]
-        if any(one.name == seat.name and one.release for one in facts.replicas):
-            problem = f"{seat.name} runs already"
+        if any(one.name == spot.name and one.release for one in facts.replicas):
+            problem = f"{spot.name} runs already"
         elif service.nodes:
             problem = "a replica that spans hosts cannot take the place of one server"
         if problem or seen["access"] == "unreadable":
@@ -128,12 +128,12 @@ class Adoption:
         bind = min(
             (one.address for one in held), key=lambda one: ipaddress.ip_address(one).version, default=service.bind
         )
-        release = _release(seat, session.project.hosts[host].namespace, bind, _gpus(host, seen, service))
-        identity = (seat.name, service.name, release.namespace, seat.slot, session.project.source)
+        release = _release(spot, session.project.hosts[host].namespace, bind, _gpus(host, seen, service))
+        identity = (spot.name, service.name, release.namespace, spot.slot, session.project.source)
         deployed = Deployed(*identity, release, running=True, answering=True, probe=service.probe.to_json())
         listeners = tuple(one for one in facts.listeners if one not in held)
         session.facts[host] = replace(facts, replicas=(*others, deployed), listeners=listeners)
-        self._adoptees[host, seat.name] = _Adoptee(host, title_of(seen), seen["pid"], service, release)
+        self._adoptees[host, spot.name] = _Adoptee(host, title_of(seen), seen["pid"], service, release)
 
 
 def _without_users(facts: HostFacts) -> HostFacts:
@@ -150,13 +150,13 @@ def _gpus(host: str, seen: ReadableServer, service: Service) -> list[int]:
     return list(range(service.gpu_count)) if seen["engine"] in ("vllm", "sglang") else []
 
 
-def _release(seat: Seat, namespace: str | None, bind: str, gpus: list[int]) -> Release:
+def _release(spot: Spot, namespace: str | None, bind: str, gpus: list[int]) -> Release:
     """Makes the release that stands for an unmanaged server.
 
     It has no command and no environment. Those may hold secrets, and stay in a private file on the host.
     """
     return Release(
-        *(seat.name, seat.service.name, namespace, seat.slot, BY_HAND, seat.port, bind, gpus),
+        *(spot.name, spot.service.name, namespace, spot.slot, BY_HAND, spot.port, bind, gpus),
         argv=["(started by hand)"],
         env={},
         image=None,
@@ -171,6 +171,6 @@ def _release(seat: Seat, namespace: str | None, bind: str, gpus: list[int]) -> R
         secrets=[],
         api_key=None,
         files={},
-        gpu_share=seat.service.gpu_share,
+        gpu_share=spot.service.gpu_share,
         id="by-hand",
     )

@@ -95,10 +95,10 @@ def check_host_can_start(host: Host, facts: HostFacts, service: Service, finding
 
 def warn_of_gpus(placement: HostPlacement, findings: Findings) -> None:
     host, facts = placement.host, placement.facts
-    if facts.gpu_problem and placement.seated:
+    if facts.gpu_problem and placement.placed:
         message = f"{host.name}: {facts.gpu_problem}"
         findings.warn("gpu-problem", message, "running servers go on, but none can start there", host.origin)
-    for index, shares in placement.seated.items():
+    for index, shares in placement.placed.items():
         if len(shares) > 1 and round(sum(shares.values()), 6) > _MOST_SHARED:
             message = f"{host.name}: the shares of GPU {index} leave no room for each process's CUDA context"
             findings.warn("tight-shares", message, f"let them sum to {_MOST_SHARED} at most", host.origin)

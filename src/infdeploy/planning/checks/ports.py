@@ -95,11 +95,11 @@ class PortLedger:
 
 def claimed_before_rendering(placement: HostPlacement) -> Iterator[int]:
     """Lists the ports that the files give out on a host, and those that it takes requests on now."""
-    for seat in placement.seats.values():
-        yield seat.port
-        for claim in _bootstrap_claims(seat.name, seat.service, seat.slot):
+    for spot in placement.spots.values():
+        yield spot.port
+        for claim in _bootstrap_claims(spot.name, spot.service, spot.slot):
             yield from claim.ports
-        if first := named_rendezvous(seat.service, seat.slot):
+        if first := named_rendezvous(spot.service, spot.slot):
             yield from _rendezvous_from(first)
     for gateway in placement.host.gateways.values():
         yield gateway.port

@@ -92,7 +92,7 @@ class _ServicePlacement:
         empty = [host for host in self.hosts if not host.count(self._name) and not host.host.in_maintenance]
         # With max, a host that other services fill is as it should be, unless it is out of order or had replicas.
         if self._replicas == "max" and len(empty) < len(self.hosts):
-            empty = [host for host in empty if host.facts.gpu_problem or self._name in host.unseated.values()]
+            empty = [host for host in empty if host.facts.gpu_problem or self._name in host.unplaced.values()]
         self._report("a replica", empty, findings)
 
     def _service(self, host: HostPlacement) -> Service:

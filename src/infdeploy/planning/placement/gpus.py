@@ -19,7 +19,9 @@ _FREE_WHEN_IDLE = 0.75
 
 
 @dataclass(frozen=True)
-class Seat:
+class Spot:
+    """Says where on a host one replica is to run."""
+
     service: Service
     slot: int
     name: str
@@ -33,26 +35,26 @@ class Seat:
 
 
 class HostPlacement:
-    """One host's seats, and the replicas that are to leave it."""
+    """Holds one host's spots, and the replicas that are to leave it."""
 
     def __init__(self, host: Host, facts: HostFacts, project: Project) -> None:
         self.host, self.facts = host, facts
-        self.seats: dict[str, Seat] = {}
+        self.spots: dict[str, Spot] = {}
         self.leaving = {
             one.name: one
             for one in facts.replicas
             if one.is_ours(host, project) and (host.absent or one.service not in host.services)
         }
         # Those that leave for want of GPUs, each with its service.
-        self.unseated: dict[str, str] = {}
+        self.unplaced: dict[str, str] = {}
         # For each service that lacks a replica which could be here, why it is not.
         self.unmet: dict[str, str] = {}
         # Ranks that stop because one of their hosts is in maintenance.
         self.paused: set[str] = set()
         self._running = {one.name for one in facts.replicas if one.running}
-        # For each GPU, each replica's share of it: as the host has them now, and as they are seated.
+        # For each GPU, each replica's share of it: as the host has them now, and as they are placed.
         self._held: dict[int, dict[str, float]] = {}
-        self.seated: dict[int, dict[str, float]] = {}
+        self.placed: dict[int, dict[str, float]] = {}
         for release in (release for one in facts.replicas for release in one.installed):
             for index in release.gpus:
                 self._held.setdefault(index, {})[release.name] = release.gpu_share or 1
@@ -65,10 +67,10 @@ class HostPlacement:
     def count(self, name: str) -> int:
         if self.host.in_maintenance:
             return len(self.deployed(name))
-        return sum(seat.service.name == name for seat in self.seats.values())
+        return sum(spot.service.name == name for spot in self.spots.values())
 
     def keep(self, service: Service, replicas: list[Deployed]) -> None:
-        """Seats running replicas again. If each now needs more GPUs, the last ones give theirs up."""
+        """Places running replicas again. If each now needs more GPUs, the last ones give theirs up."""
         if self.host.in_maintenance:
             return
         waiting = list(replicas)
@@ -76,16 +78,16 @@ class HostPlacement:
             gpus = self.room_for(service, waiting[0].slot, is_new=False)
             if gpus is None:
                 self.leaving[waiting[-1].name] = waiting[-1]
-                self.unseated[waiting.pop().name] = service.name
+                self.unplaced[waiting.pop().name] = service.name
             else:
-                self.seat(service, waiting.pop(0).slot, gpus)
+                self.spot(service, waiting.pop(0).slot, gpus)
 
     def add(self, service: Service) -> bool:
-        used = {seat.slot for seat in self.seats.values() if seat.service.name == service.name}
+        used = {spot.slot for spot in self.spots.values() if spot.service.name == service.name}
         slot = next(number for number in itertools.count() if number not in used)
         gpus = self.room_for(service, slot, is_new=True)
         if gpus is not None:
-            self.seat(service, slot, gpus)
+            self.spot(service, slot, gpus)
         return gpus is not None
 
     def room_for(self, service: Service, slot: int, is_new: bool) -> tuple[int, ...] | None:
@@ -114,7 +116,7 @@ class HostPlacement:
         users = [
             name
             for gpu in busy
-            for name in self._foreign_users(gpu) or self.seated.get(gpu.index) or self._held[gpu.index]
+            for name in self._foreign_users(gpu) or self.placed.get(gpu.index) or self._held[gpu.index]
         ]
         reasons = [f"{len(free)} of {len(gpus)} GPUs are free"]
         reasons += [f"GPU {index} {why}" for index, why in itertools.islice(unsuitable.items(), 1)]
@@ -134,20 +136,20 @@ class HostPlacement:
     def _unsuitable(self, gpu: Gpu, service: Service) -> str | None:
         return gpu_objection(gpu, self.facts, service, is_ours=gpu.index in self._held)
 
-    def seat(self, service: Service, slot: int, gpus: tuple[int, ...], nodes: tuple[str, ...] = ()) -> None:
+    def spot(self, service: Service, slot: int, gpus: tuple[int, ...], nodes: tuple[str, ...] = ()) -> None:
         name = replica_name(service.name, self.host.namespace, slot)
         self.leaving.pop(name, None)
-        self.seats[name] = Seat(service, slot, name, gpus, nodes)
+        self.spots[name] = Spot(service, slot, name, gpus, nodes)
         for index in gpus:
-            self.seated.setdefault(index, {})[name] = service.gpu_share or 1
+            self.placed.setdefault(index, {})[name] = service.gpu_share or 1
 
     def _load(self, index: int, existing: Deployed | None) -> float:
         """Returns the share of a GPU that others will have when this replica starts."""
-        shares = dict(self.seated.get(index, {}))
+        shares = dict(self.placed.get(index, {}))
         is_update = existing is not None and existing.release is not None
         for name, share in self._held.get(index, {}).items():
             # What an update frees can go to a new replica, which starts after it. Updates do not wait on each other.
-            if name not in self.leaving and (is_update or name not in self.seats):
+            if name not in self.leaving and (is_update or name not in self.spots):
                 shares[name] = max(share, shares.get(name, 0))
         return sum(share for name, share in shares.items() if not existing or name != existing.name)
 
@@ -171,7 +173,7 @@ class HostPlacement:
         gpus = self._gpus
         if self.facts.gpus is None and service.named_gpus is None:
             # With no limit known, there is no need to look at a thousand.
-            gpus = gpus[: max(self.seated, default=0) + 1 + 2 * service.gpu_count]
+            gpus = gpus[: max(self.placed, default=0) + 1 + 2 * service.gpu_count]
         return [gpu for gpu in gpus if has_room(gpu) and not self._unsuitable(gpu, service)]
 
     def _find_gpus(self, service: Service, existing: Deployed | None) -> tuple[int, ...] | None:
@@ -185,7 +187,7 @@ class HostPlacement:
             return kept
 
         def has_twin(index: int) -> bool:
-            return any(self.seats[name].service.name == service.name for name in self.seated.get(index, ()))
+            return any(self.spots[name].service.name == service.name for name in self.placed.get(index, ()))
 
         # Best first: beside other services that share; stopping nobody; anywhere.
         quiet = [index for index in free if self.leaving.keys().isdisjoint(self._held.get(index, ()))]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from infdeploy.planning.checks.ports import claimed_before_rendering
-from infdeploy.planning.placement.gpus import HostPlacement, Seat
+from infdeploy.planning.placement.gpus import HostPlacement, Spot
 from infdeploy.planning.placement.internal_ports import assign_ranges
 from infdeploy.planning.release import NEWEST_EDITION, Choices, Release, replica_name
 from infdeploy.planning.rendering.group import Rank, group_id, in_group
@@ -41,12 +41,12 @@ def render_releases(placements: Mapping[str, HostPlacement], project: Project, r
     for host, here in placements.items():
         if host not in project.selected_hosts:
             continue
-        for seat in here.seats.values():
-            if (host, seat.name) in rendered:
+        for spot in here.spots.values():
+            if (host, spot.name) in rendered:
                 continue
-            releases = compared = _render_replica(host, seat, placements, newest, project, roles)
+            releases = compared = _render_replica(host, spot, placements, newest, project, roles)
             if any(earlier[key] != newest[key] for key in releases):
-                compared = _render_replica(host, seat, placements, earlier, project, roles)
+                compared = _render_replica(host, spot, placements, earlier, project, roles)
             rendered |= {key: Rendered(release, compared[key]) for key, release in releases.items()}
     return rendered
 
@@ -54,34 +54,34 @@ def render_releases(placements: Mapping[str, HostPlacement], project: Project, r
 def _newest_choices(placements: Mapping[str, HostPlacement]) -> Iterator[tuple[Key, Choices]]:
     for host, here in placements.items():
         ranges = assign_ranges(here, claimed_before_rendering(here))
-        for name, seat in here.seats.items():
-            load_seconds = math.ceil(seat.service.probe.timeout) if seat.service.engine.load_timeout_env else None
+        for name, spot in here.spots.items():
+            load_seconds = math.ceil(spot.service.probe.timeout) if spot.service.engine.load_timeout_env else None
             yield (host, name), Choices(NEWEST_EDITION, ranges.get(name), load_seconds)
 
 
 def _render_replica(
     host: str,
-    seat: Seat,
+    spot: Spot,
     placements: Mapping[str, HostPlacement],
     choices: Mapping[Key, Choices],
     project: Project,
     roles: RoleFiles,
 ) -> dict[Key, Release]:
     """Renders one replica: its only release, or that of each of its ranks."""
-    if not seat.nodes:
-        here, key = placements[host], (host, seat.name)
-        return {key: render_release(seat, here.host, here.facts, roles, choices[key])}
-    hosts = [placements[name] for name in seat.nodes]
-    seats = [one.seats[replica_name(seat.service.name, one.host.namespace, seat.slot)] for one in hosts]
+    if not spot.nodes:
+        here, key = placements[host], (host, spot.name)
+        return {key: render_release(spot, here.host, here.facts, roles, choices[key])}
+    hosts = [placements[name] for name in spot.nodes]
+    spots = [one.spots[replica_name(spot.service.name, one.host.namespace, spot.slot)] for one in hosts]
     facts = [one.facts for one in hosts]
-    keys = [(name, one.name) for name, one in zip(seat.nodes, seats, strict=True)]
+    keys = [(name, one.name) for name, one in zip(spot.nodes, spots, strict=True)]
     ranks = [
-        render_release(seats[number], one.host, one.facts, roles, choices[keys[number]], Rank(number, seats, facts))
+        render_release(spots[number], one.host, one.facts, roles, choices[keys[number]], Rank(number, spots, facts))
         for number, one in enumerate(hosts)
     ]
     identity = group_id(ranks)
-    if not project.selected_hosts.issuperset(seat.nodes):
+    if not project.selected_hosts.issuperset(spot.nodes):
         # Only selected hosts have their pins, so the other ranks are taken to be unchanged.
-        kept = (one.release for one in facts[0].replicas if one.name == seats[0].name)
+        kept = (one.release for one in facts[0].replicas if one.name == spots[0].name)
         identity = next((one.group["id"] for one in kept if one and one.group), identity)
     return {key: in_group(one, identity) for key, one in zip(keys, ranks, strict=True)}

@@ -12,7 +12,7 @@ from infdeploy.formats.ninfer_nodes import ordered_nodes, ranks_on
 from infdeploy.hostside.shared.addresses import authority
 from infdeploy.planning.checks.ports import PORTS_PER_GROUP, named_rendezvous
 from infdeploy.planning.facts.host import HostFacts
-from infdeploy.planning.placement.gpus import Seat
+from infdeploy.planning.placement.gpus import Spot
 from infdeploy.planning.release import Release
 
 if TYPE_CHECKING:
@@ -28,27 +28,27 @@ _PLACEHOLDER_USER = "user"
 class Rank:
     number: int
     # All the replica's, in the order of their ranks.
-    seats: Sequence[Seat]
+    spots: Sequence[Spot]
     facts: Sequence[HostFacts]
 
     @property
     def _ranks(self) -> Mapping[str, Any]:
-        return self.seats[self.number].service.engine.ranks
+        return self.spots[self.number].service.engine.ranks
 
     @property
     def _addresses(self) -> list[str]:
         """Returns each rank's address. A host that has none is refused later, and its name stands in until then."""
-        return [facts.network.address or host for host, facts in zip(self.seats[0].nodes, self.facts, strict=True)]
+        return [facts.network.address or host for host, facts in zip(self.spots[0].nodes, self.facts, strict=True)]
 
     @property
     def port(self) -> int:
-        head = self.seats[0]
+        head = self.spots[0]
         return named_rendezvous(head.service, head.slot) or _FIRST_PORT + head.port % _RANGES * PORTS_PER_GROUP
 
     def to_json(self) -> Group:
-        service, token = self.seats[self.number].service, self._ranks.get("token_env")
+        service, token = self.spots[self.number].service, self._ranks.get("token_env")
         return {
-            "hosts": list(self.seats[0].nodes),
+            "hosts": list(self.spots[0].nodes),
             "rank": self.number,
             "address": self._addresses[self.number],
             "head": self._addresses[0],
@@ -73,14 +73,14 @@ class Rank:
             return config
         written, nodes, ranks = config["distributed"], [], []
         for number, node in enumerate(ordered_nodes(written)):
-            seat = self.seats[number]
+            spot = self.spots[number]
             # A remote worker gets neither the unit's environment nor its narrowed view of the GPUs.
             sockets = {name: value for name, value in self._socket_variables(number).items() if "NCCL" in name}
-            chosen = {name: seat.service.env.get(name, value) for name, value in sockets.items()}
+            chosen = {name: spot.service.env.get(name, value) for name, value in sockets.items()}
             environment = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", **chosen, **node.get("environment", {})}
             login = {"ssh": f"{self._account(node, number)}@{self._addresses[number]}"} if number else {}
             nodes.append({**node, **login, "environment": environment})
-            devices = seat.gpus if number else range(len(seat.gpus))
+            devices = spot.gpus if number else range(len(spot.gpus))
             ranks += [
                 {**rank, "device": device} for rank, device in zip(ranks_on(written, node), devices, strict=False)
             ]
@@ -92,7 +92,7 @@ class Rank:
         named = str(node["ssh"]).removeprefix("ssh://").rpartition("@")[0]
         if named and named != _PLACEHOLDER_USER:
             return named
-        return self.seats[number].service.user or self.facts[number].login_user
+        return self.spots[number].service.user or self.facts[number].login_user
 
     def _socket_variables(self, number: int) -> dict[str, str]:
         peers = [address for at, address in enumerate(self._addresses) if at != number]
@@ -101,9 +101,9 @@ class Rank:
     def _filled(self, text: str) -> str:
         head = self._addresses[0]
         values = {
-            "NODES": len(self.seats),
+            "NODES": len(self.spots),
             "RANK": self.number,
-            "GPUS": len(self.seats[self.number].gpus),
+            "GPUS": len(self.spots[self.number].gpus),
             "ADDRESS": self._addresses[self.number],
             "HEAD": head,
             "HEAD_PORT": self.port,

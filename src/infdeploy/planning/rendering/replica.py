@@ -13,7 +13,7 @@ from infdeploy.hostside.shared.addresses import authority
 from infdeploy.hostside.shared.layout import SERVICE_ACCOUNT, Layout
 from infdeploy.planning.facts.host import DOCKER, NVIDIA_MODPROBE, HostFacts, program_query
 from infdeploy.planning.pins import Pins, with_revisions
-from infdeploy.planning.placement.gpus import Seat
+from infdeploy.planning.placement.gpus import Spot
 from infdeploy.planning.placement.internal_ports import address_flag, usual_range
 from infdeploy.planning.release import Choices, Release, digest, qualified
 from infdeploy.planning.rendering.engine_config import render_config
@@ -58,9 +58,9 @@ class Container:
 
 
 def render_release(
-    seat: Seat, host: Host, facts: HostFacts, roles: RoleFiles, choices: Choices, rank: Rank | None = None
+    spot: Spot, host: Host, facts: HostFacts, roles: RoleFiles, choices: Choices, rank: Rank | None = None
 ) -> Release:
-    service, layout = seat.service, Layout(facts.root)
+    service, layout = spot.service, Layout(facts.root)
     account, pins = _account(service, facts), facts.pins.get(service.name, Pins())
     home = layout.home(qualified(service.name, host.namespace), account and account.replace(":", "-"))
     environment = layout.environment(digest(service.install)) if service.install else None
@@ -71,38 +71,38 @@ def render_release(
     # Inside a container the server listens on every address; the published port decides who can reach it.
     listen = "0.0.0.0" if service.image and not rank and not service.probe.pairing else service.bind
     has_config = service.template.config is not None
-    key_file = layout.key_file(seat.name, has_config) if service.api_key or has_config else None
+    key_file = layout.key_file(spot.name, has_config) if service.api_key or has_config else None
 
     def on_host(text: str) -> str:
-        return fill_folders(fill_address(text, listen, seat.port), facts.expand("~/")[:-1], workdir or home, home)
+        return fill_folders(fill_address(text, listen, spot.port), facts.expand("~/")[:-1], workdir or home, home)
 
-    argv = with_revisions(service.command.argv(listen, seat.port, key_file), service, pins)
+    argv = with_revisions(service.command.argv(listen, spot.port, key_file), service, pins)
     argv = [model_path if word == service.model else on_host(word) for word in argv]
     if not service.image:
         argv[0] = _program(service, facts, environment, workdir or home)
     config, group = service.template.config, rank.to_json() if rank else None
     if rank and service.engine.launcher:
         python = posixpath.join(posixpath.dirname(argv[0]), "python3")
-        argv = [python, LAUNCHER, service.model, f"--host={listen}", f"--port={seat.port}"]
+        argv = [python, LAUNCHER, service.model, f"--host={listen}", f"--port={spot.port}"]
     if rank:
         at = len(argv) - (2 if key_file in argv else 0)
         argv[at:at] = rank.arguments()
         config = config and rank.config(config)
-    if choices.internal_port and (flag := address_flag(seat)):
+    if choices.internal_port and (flag := address_flag(spot)):
         # SGLang's prefill side takes this for the address of its bootstrap port too.
         is_paired_here = service.probe.pairing and not ipaddress.ip_address(service.bind).is_unspecified
         at = len(argv) - (2 if key_file in argv else 0)
         argv[at:at] = flag, authority(service.bind if is_paired_here else "127.0.0.1", choices.internal_port)
-    argv = with_side(argv, service, seat.slot, before=2 if key_file in argv else 0)
+    argv = with_side(argv, service, spot.slot, before=2 if key_file in argv else 0)
     release = Release(
-        name=seat.name,
+        name=spot.name,
         service=service.name,
         namespace=host.namespace,
-        slot=seat.slot,
+        slot=spot.slot,
         runtime=service.runtime,
-        port=seat.port,
+        port=spot.port,
         bind=service.bind,
-        gpus=list(seat.gpus),
+        gpus=list(spot.gpus),
         gpu_share=service.gpu_share,
         argv=argv,
         env={},
