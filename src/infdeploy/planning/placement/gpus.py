@@ -80,14 +80,14 @@ class HostPlacement:
                 self.leaving[waiting[-1].name] = waiting[-1]
                 self.unplaced[waiting.pop().name] = service.name
             else:
-                self.spot(service, waiting.pop(0).slot, gpus)
+                self.assign(service, waiting.pop(0).slot, gpus)
 
     def add(self, service: Service) -> bool:
         used = {spot.slot for spot in self.spots.values() if spot.service.name == service.name}
         slot = next(number for number in itertools.count() if number not in used)
         gpus = self.room_for(service, slot, is_new=True)
         if gpus is not None:
-            self.spot(service, slot, gpus)
+            self.assign(service, slot, gpus)
         return gpus is not None
 
     def room_for(self, service: Service, slot: int, is_new: bool) -> tuple[int, ...] | None:
@@ -136,7 +136,7 @@ class HostPlacement:
     def _unsuitable(self, gpu: Gpu, service: Service) -> str | None:
         return gpu_objection(gpu, self.facts, service, is_ours=gpu.index in self._held)
 
-    def spot(self, service: Service, slot: int, gpus: tuple[int, ...], nodes: tuple[str, ...] = ()) -> None:
+    def assign(self, service: Service, slot: int, gpus: tuple[int, ...], nodes: tuple[str, ...] = ()) -> None:
         name = replica_name(service.name, self.host.namespace, slot)
         self.leaving.pop(name, None)
         self.spots[name] = Spot(service, slot, name, gpus, nodes)

@@ -64,7 +64,7 @@ class GroupPlacement:
             if any(self._matching[host].in_maintenance for host in hosts):
                 for host, one in self._ranks(hosts, slot):
                     host.paused.add(one.name)
-            elif all(host in self._seen for host in hosts) and not self._spot(hosts, slot, is_new=False):
+            elif all(host in self._seen for host in hosts) and not self._place(hosts, slot, is_new=False):
                 self._groups.remove((hosts, slot))
                 for host, one in self._ranks(hosts, slot):
                     host.leaving[one.name], host.unplaced[one.name] = one, self._name
@@ -133,7 +133,7 @@ class GroupPlacement:
             ordered = (sorted(kind, key=lambda host: (load[host], not self._has_run_it(host))) for kind in kinds)
             choices = sorted(filter(None, map(self._pick, ordered)), key=lambda one: sum(load[host] for host in one))
         for hosts in choices:
-            if self._seen.keys() >= set(hosts) and self._spot(hosts, slot := self._free_slot(hosts), is_new=True):
+            if self._seen.keys() >= set(hosts) and self._place(hosts, slot := self._free_slot(hosts), is_new=True):
                 self._groups.append((hosts, slot))
                 return True
         return False
@@ -153,13 +153,13 @@ class GroupPlacement:
         used = {slot for others, slot in self._groups if not set(others).isdisjoint(hosts)}
         return next(slot for slot in itertools.count() if slot not in used)
 
-    def _spot(self, hosts: tuple[str, ...], slot: int, is_new: bool) -> bool:
+    def _place(self, hosts: tuple[str, ...], slot: int, is_new: bool) -> bool:
         services = [self._rank(host, rank) for rank, host in enumerate(hosts)]
         found = [self._seen[host].room_for(one, slot, is_new) for host, one in zip(hosts, services, strict=True)]
         if None in found:
             return False
         for host, service, gpus in zip(hosts, services, found, strict=True):
-            self._seen[host].spot(service, slot, gpus or (), hosts)
+            self._seen[host].assign(service, slot, gpus or (), hosts)
         return True
 
     def _rank(self, host: str, rank: int) -> Service:
