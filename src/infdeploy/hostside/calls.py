@@ -33,6 +33,9 @@ if TYPE_CHECKING:
     from .gateway.trial import try_gateway as try_gateway
     from .probing.bench import bench_replica as bench_replica
     from .probing.logs import stream as stream
+    from .rebuilding.gateway import rebuild_gateway as rebuild_gateway
+    from .rebuilding.replica import rebuild_replica as rebuild_replica
+    from .rebuilding.replica import replace_lookalike as replace_lookalike
     from .staging.garbage import collect as collect
     from .staging.garbage import models_in_use as models_in_use
     from .staging.models import fetch_model as fetch_model
@@ -83,6 +86,8 @@ HOMES = {
     "gateway.trial": ("try_gateway",),
     "probing.bench": ("bench_replica",),
     "probing.logs": ("stream",),
+    "rebuilding.gateway": ("rebuild_gateway",),
+    "rebuilding.replica": ("rebuild_replica", "replace_lookalike"),
     "staging.garbage": ("models_in_use", "collect"),
     "staging.models": ("resolve_model", "list_model", "find_models", "fetch_model", "receive"),
     "staging.peers": ("await_peers", "stop_awaiting", "reach_peers", "check_workers"),

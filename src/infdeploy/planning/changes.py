@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
+from infdeploy.hostside.shared.layout import LOOKALIKE
 from infdeploy.hostside.shared.likely_secrets import MASK, is_secret_name
 from infdeploy.planning.facts.gateway import GatewayRelease
 from infdeploy.planning.release import Release
@@ -19,6 +20,10 @@ _SPREADS_CRASHES = "retry-on conn-failure empty-response"
 
 
 def describe(old: Release, new: Release) -> list[str]:
+    if old.id.startswith(LOOKALIKE):
+        return ["the record of its release was lost, and the files give another"]
+    if new.id.startswith(LOOKALIKE):
+        return ["it returns to a release whose record was lost"]
     changes = [*_differences(_summary(old), _summary(new)), *_differences(_flags(old.argv), _flags(new.argv))]
     changes += _differences(_own_env(old), _own_env(new))
     changes += _differences(flat_settings(old.config or ""), flat_settings(new.config or ""))

@@ -13,6 +13,8 @@ API_KEY = ".api_key"
 INTERNAL_PORTS = range(10000, 26000)
 # The runtime of the release that stands for an adopted server.
 BY_HAND = "by_hand"
+# Starts the id of a release that was read back from a replica's files. The rest is the id of the one that was lost.
+LOOKALIKE = "like-"
 # Relative to HAProxy's working folder, because a socket's path holds only about a hundred characters.
 HAPROXY_CONFIG, HAPROXY_SOCKET = "haproxy.cfg", "master.sock"
 HAPROXY_ARGUMENTS = ("-W", "-db", "-S", f"unix@{HAPROXY_SOCKET},mode,600", "-f", HAPROXY_CONFIG)

@@ -24,10 +24,10 @@ _ENV_LINES = {
 class Secrets:
     """Holds a replica's secrets. `values` has the newest of each name; retired ones only redact older log lines."""
 
-    def __init__(self, layout: Layout, name: str) -> None:
+    def __init__(self, layout: Layout, name: str, is_lost: bool = False) -> None:
         self._layout, self._name = layout, name
         self._path = layout.stored_secrets(name)
-        stored = disk.read_json(self._path) or {}
+        stored = {} if is_lost else disk.read_json(self._path) or {}
         self.values: dict[str, str] = stored.get("values", {})
         self._retired: list[str] = stored.get("retired", [])
 

@@ -99,9 +99,13 @@ class Store(Layout):
         disk.write_json(self.state_file(state["name"]), state)
 
     def gateways(self) -> list[GatewayRecord]:
-        """Lists the gateways whose records are whole."""
-        whole = (name for name in self.names() if disk.is_whole_json(self.gateway_record(name)))
-        return [self.gateway(name) for name in whole]
+        """Lists the gateways whose records are whole. A router's prefill list counts as one of its records."""
+        whole = [self.gateway(name) for name in self.names() if disk.is_whole_json(self.gateway_record(name))]
+        return [record for record in whole if not self._has_damaged_prefill_list(record)]
+
+    def _has_damaged_prefill_list(self, record: GatewayRecord) -> bool:
+        router = record["release"].get("router")
+        return bool(router and router["prefill"] and self.damaged_files(router["prefill"]))
 
     def find_gateway(self, name: str) -> GatewayRecord | None:
         record: GatewayRecord | None = disk.read_json(self.gateway_record(name))
@@ -145,11 +149,14 @@ class Store(Layout):
     def failure_log(self, name: str) -> str:
         return f"{self.replica(name)}/failed.log"
 
+    def backup_folder(self, name: str, run: str) -> str:
+        return f"{self.root}/backups/{run}/{name}"
+
     def back_up(self, path: str, name: str, run: str) -> str:
         import shutil
 
         disk.make_folder(f"{self.root}/backups", 0o700)
-        folder = f"{self.root}/backups/{run}/{name}"
+        folder = self.backup_folder(name, run)
         os.makedirs(folder, exist_ok=True)
         return shutil.copy(path, folder)
 
