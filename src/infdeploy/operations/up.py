@@ -10,6 +10,7 @@ from infdeploy.operations.rollout.rollout import Rollout
 from infdeploy.operations.session.opening import hosts_to_observe, load, read_secrets
 from infdeploy.operations.session.session import Session
 from infdeploy.operations.staging.pinning import merged
+from infdeploy.operations.staging.rebuilding import rebuild_damaged
 from infdeploy.operations.staging.stage import stage
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.lock_file import write_lock
@@ -38,6 +39,8 @@ def up(
     with Session(fleet, project, findings, on_event) as session:
         if not session.observe(hosts_to_observe(project), lock=True):
             return summary.of_nothing(session)
+        if force:
+            rebuild_damaged(session, secrets)
         session.set_damage_aside()
         errors_before = findings.errors_reported
         planned = plan_run(session, roles, secrets, refresh, adopt)

@@ -13,7 +13,7 @@ from infdeploy.engines.tasks import task_of
 from infdeploy.findings import Findings
 from infdeploy.hostside.shared.inference import ROUTES
 from infdeploy.hostside.shared.layout import INTERNAL_PORTS, LOOKALIKE
-from infdeploy.planning.damage import Damage
+from infdeploy.planning.damage import Damage, damage_of
 from infdeploy.planning.facts.gateway import GatewayRelease
 from infdeploy.planning.facts.host import Deployed, HostFacts
 from infdeploy.planning.pins import Pins
@@ -55,7 +55,12 @@ def hints_for(
 
 
 def lost_release(
-    host: str, replica: Deployed, pins: Iterable[Pins], project: Project, facts: Mapping[str, HostFacts], roles: RoleFiles
+    host: str,
+    replica: Deployed,
+    pins: Iterable[Pins],
+    project: Project,
+    facts: Mapping[str, HostFacts],
+    roles: RoleFiles,
 ) -> Release | None:
     """Renders the release that a replica's lookalike stands for, if the files still give it with one of these pins."""
     lookalike, service = replica.release, project.hosts[host].services[replica.service]
@@ -80,6 +85,15 @@ def gateway_candidates(gateway: Gateway, host: Host, facts: HostFacts, roles: Ro
     olds = (None, replace(today, image=DEFAULT_IMAGE, router=None))
     rendered = (render_gateway(gateway, host, seen, old, roles) for seen in (facts, without_router) for old in olds)
     return list({one.id: one for one in rendered}.values())
+
+
+def unseen_replica_hosts(project: Project, facts: Mapping[str, HostFacts], service: str) -> list[str]:
+    """Lists the hosts that may have replicas of the service which this run knows nothing of."""
+    damaged = {one.host for one in damage_of(project, facts) if one.service == service and one.slot is not None}
+    in_service = (one for one in project.hosts.values() if not one.absent and not one.in_maintenance)
+    return [
+        one.name for one in in_service if service in one.services and (one.name not in facts or one.name in damaged)
+    ]
 
 
 def _tasks(service: Service) -> list[str]:

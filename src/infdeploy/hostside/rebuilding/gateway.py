@@ -81,4 +81,5 @@ def _resolved(member: NewMember) -> StoredMember | None:
         address = socket.getaddrinfo(member["target"], member["port"], type=socket.SOCK_STREAM)[0][4][0]
     except OSError:
         return None
-    return {**member, "address": str(address), "out": False}
+    stored: StoredMember = {**member, "address": str(address), "out": False}
+    return stored

@@ -37,7 +37,9 @@ def lookalike(
     runtime, files = runtime_files(layout, name)
     if runtime is None and not lost_id.endswith("by-hand"):
         return None
-    gpus = (int(index) for listed in _GPU_LISTS.findall("".join(files.values())) for index in re.findall(r"\d+", listed))
+    gpus = (
+        int(index) for listed in _GPU_LISTS.findall("".join(files.values())) for index in re.findall(r"\d+", listed)
+    )
     group = hints["group"] or next((one.get("group") for one in reversed(others)), None)
     release: StoredRelease = {
         **identity,

@@ -9,8 +9,8 @@ from ..state.store import Store
 from .remains import Releases, is_installed
 
 if TYPE_CHECKING:
-    from ..shared.records import Identity, KeptRelease, ReplicaState, Run, StoredProbe
     from ..shared.rebuilding import Hints
+    from ..shared.records import Identity, KeptRelease, ReplicaState, Run, StoredProbe
 
 
 class _Start(NamedTuple):
@@ -39,7 +39,10 @@ def state_from_remains(store: Store, identity: Identity, releases: Releases, hin
     ids += [current] if current else []
     unknown = _Start(run["run"], now, past.began or now)
     return {
-        **identity,
+        "name": identity["name"],
+        "service": identity["service"],
+        "namespace": identity["namespace"],
+        "slot": identity["slot"],
         "source": hints["source"],
         "created": past.began or now,
         "releases": [_entry(one, hints["probe"], past.starts.get(one, unknown)) for one in ids],

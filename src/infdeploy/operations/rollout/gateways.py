@@ -12,10 +12,11 @@ from infdeploy.operations.rollout.traffic import Traffic
 from infdeploy.operations.session.parallel import in_parallel
 from infdeploy.operations.session.session import Session
 from infdeploy.operations.staging.stage import supervisor_for
+from infdeploy.planning.facts.gateway import GatewayRelease
 from infdeploy.planning.gateways.plan import Fingerprints
 from infdeploy.planning.gateways.steps import GatewayStep
 from infdeploy.planning.steps import ReplicaKey
-from infdeploy.project.model import Project
+from infdeploy.project.model import Gateway, Project
 from infdeploy.project.secrets import SecretSource
 from infdeploy.ssh.errors import HostFailure
 
@@ -30,6 +31,11 @@ def gateway_fingerprints(project: Project, nonce: str, secrets: Mapping[SecretSo
     prints.update((pair, fingerprint(nonce, text)) for pair, text in texts.items())
     prints.update((source, fingerprint(nonce, text)) for source, text in secrets.items())
     return prints
+
+
+def gateway_settings(gateway: Gateway, release: GatewayRelease, secrets: Mapping[SecretSource, str]) -> GatewaySettings:
+    keys = [secrets[source] for source in gateway.api_keys]
+    return {"release": release.to_json(), "keys": keys, "pem": _pem(gateway.tls, secrets) or None}
 
 
 class Gateways:
@@ -93,8 +99,7 @@ class Gateways:
 
     def _settings(self, step: GatewayStep) -> GatewaySettings:
         assert step.spec and step.release
-        keys = [self._secrets[source] for source in step.spec.api_keys]
-        return {"release": step.release.to_json(), "keys": keys, "pem": _pem(step.spec.tls, self._secrets) or None}
+        return gateway_settings(step.spec, step.release, self._secrets)
 
     def _attempt(self, step: GatewayStep, work: Callable[[GatewayStep], None]) -> bool:
         try:
