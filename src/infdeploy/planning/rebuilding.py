@@ -117,7 +117,9 @@ def _group(damage: Damage, project: Project, facts: Mapping[str, HostFacts]) -> 
 def _choices(lookalike: Release, service: Service) -> Iterator[Choices]:
     """Lists the choices that the lost release may have been rendered with. Its files have the numbers among them."""
     numbers = dict.fromkeys(int(one) for text in lookalike.files.values() for one in re.findall(r"\b\d{1,6}\b", text))
-    ports = [None, *(number for number in numbers if number in INTERNAL_PORTS)]
+    named = [number for number in numbers if number in INTERNAL_PORTS]
+    # With no port chosen, such an engine is given its usual one, so the id alone would not tell the two apart.
+    ports = [*named, None] if service.engine.internal_port_env and not service.image else [None, *named]
     variable, seconds = service.engine.load_timeout_env, None
     if variable:
         found = re.search(rf"{re.escape(variable)}\D{{1,4}}(\d+)", "".join(lookalike.files.values()))

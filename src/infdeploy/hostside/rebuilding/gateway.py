@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import socket
-from typing import TYPE_CHECKING, Mapping, Sequence
+from typing import TYPE_CHECKING, Mapping, Sequence, cast
 
 from ..gateway.changes import updated_record
 from ..gateway.kinds import open_members
@@ -81,5 +81,4 @@ def _resolved(member: NewMember) -> StoredMember | None:
         address = socket.getaddrinfo(member["target"], member["port"], type=socket.SOCK_STREAM)[0][4][0]
     except OSError:
         return None
-    stored: StoredMember = {**member, "address": str(address), "out": False}
-    return stored
+    return cast("StoredMember", {**member, "address": str(address), "out": False})

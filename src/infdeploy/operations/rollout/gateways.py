@@ -11,12 +11,12 @@ from infdeploy.operations.reports.results import Event, Result
 from infdeploy.operations.rollout.traffic import Traffic
 from infdeploy.operations.session.parallel import in_parallel
 from infdeploy.operations.session.session import Session
+from infdeploy.operations.staging.gateway_settings import gateway_settings, pem_of
 from infdeploy.operations.staging.stage import supervisor_for
-from infdeploy.planning.facts.gateway import GatewayRelease
 from infdeploy.planning.gateways.plan import Fingerprints
 from infdeploy.planning.gateways.steps import GatewayStep
 from infdeploy.planning.steps import ReplicaKey
-from infdeploy.project.model import Gateway, Project
+from infdeploy.project.model import Project
 from infdeploy.project.secrets import SecretSource
 from infdeploy.ssh.errors import HostFailure
 
@@ -26,16 +26,11 @@ if TYPE_CHECKING:
 
 def gateway_fingerprints(project: Project, nonce: str, secrets: Mapping[SecretSource, str]) -> Fingerprints:
     pairs = {gateway.tls for host in project.hosts.values() for gateway in host.gateways.values()}
-    texts = {pair: _pem(pair, secrets) for pair in pairs if set(pair) <= secrets.keys()}
+    texts = {pair: pem_of(pair, secrets) for pair in pairs if set(pair) <= secrets.keys()}
     prints: dict[SecretSource | tuple[SecretSource, ...], str] = {}
     prints.update((pair, fingerprint(nonce, text)) for pair, text in texts.items())
     prints.update((source, fingerprint(nonce, text)) for source, text in secrets.items())
     return prints
-
-
-def gateway_settings(gateway: Gateway, release: GatewayRelease, secrets: Mapping[SecretSource, str]) -> GatewaySettings:
-    keys = [secrets[source] for source in gateway.api_keys]
-    return {"release": release.to_json(), "keys": keys, "pem": _pem(gateway.tls, secrets) or None}
 
 
 class Gateways:
@@ -110,7 +105,3 @@ class Gateways:
             self._session.on_event(Event(step.host, step.name, "failed", failure.message, "bad"))
             return False
         return True
-
-
-def _pem(sources: Sequence[SecretSource], secrets: Mapping[SecretSource, str]) -> str:
-    return "".join(f"{secrets[source]}\n" for source in sources)

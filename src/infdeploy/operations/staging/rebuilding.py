@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from infdeploy.hostside import calls
 from infdeploy.hostside.shared.layout import LOOKALIKE
-from infdeploy.operations.rollout.gateways import gateway_settings
 from infdeploy.operations.session.parallel import in_parallel
 from infdeploy.operations.session.records import read_records
 from infdeploy.operations.session.session import Session
+from infdeploy.operations.staging.gateway_settings import gateway_settings
 from infdeploy.operations.staging.pinning import choose_pins
 from infdeploy.operations.staging.upstream import Upstream
 from infdeploy.planning.damage import Damage, damage_of

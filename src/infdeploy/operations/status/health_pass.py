@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 
 _MISSING = Trouble("missing", "it is not deployed", "run `infdeploy up`")
+_DAMAGED = Trouble("state-damaged", "it was not probed, as its records are damaged", "run `infdeploy up --force`")
 _OLD_KEY = Trouble("old-key", "it refuses the API key that its replicas take", "run `infdeploy up` on its host too")
 _HOSTS_NAMED = 6
 _NO_TASK = Probe(model="", model_is_certain=False, busy_gauges=(), drain_timeout=0, checks=(), task="none")
@@ -113,6 +114,8 @@ class HealthPass:
         for spot in placement.spots.values():
             if spot.service.name == service and spot.name not in deployed:
                 absent = ReplicaHealth(service, host.name, spot.slot, spot.name, "down", (_MISSING,), gpus=spot.gpus)
+                if spot.name in facts.damaged:
+                    absent = replace(absent, state="degraded", troubles=(_DAMAGED,), gpus=())
                 is_reached = status.state != "unreachable"
                 yield absent if is_reached else replace(absent, state="unreachable", troubles=status.troubles)
 
@@ -157,6 +160,8 @@ class HealthPass:
         health = GatewayHealth(service, host.name, name, "down", port=host.gateways[service].port)
         if host.name not in session.facts:
             return replace(health, state="unreachable", troubles=self._unreachable(host.name))
+        if name in session.facts[host.name].damaged:
+            return replace(health, state="degraded", troubles=(_DAMAGED,))
         deployed = self._deployed_gateway(host, service)
         if not deployed or not deployed.running:
             return replace(

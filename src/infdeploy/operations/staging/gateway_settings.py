@@ -1,0 +1,22 @@
+"""Joins a gateway's release with its secrets, as its host takes them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from infdeploy.planning.facts.gateway import GatewayRelease
+from infdeploy.project.model import Gateway
+from infdeploy.project.secrets import SecretSource
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.records import GatewaySettings
+
+
+def gateway_settings(gateway: Gateway, release: GatewayRelease, secrets: Mapping[SecretSource, str]) -> GatewaySettings:
+    keys = [secrets[source] for source in gateway.api_keys]
+    return {"release": release.to_json(), "keys": keys, "pem": pem_of(gateway.tls, secrets) or None}
+
+
+def pem_of(sources: Sequence[SecretSource], secrets: Mapping[SecretSource, str]) -> str:
+    return "".join(f"{secrets[source]}\n" for source in sources)
