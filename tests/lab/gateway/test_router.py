@@ -2,9 +2,9 @@
 
 import json
 
-from tests.harness.gateways import ROUTER, SGLANG, losing_nothing, release, status
+from tests.harness.gateways import PORT, ROUTER, SGLANG, losing_nothing, release, status
 from tests.harness.lab.commands import wait_until
-from tests.harness.project import service
+from tests.harness.project import read_until, service
 
 CHECKS = [{"prompt": "The capital of France?", "expect": "Paris"}]
 
@@ -101,3 +101,25 @@ def test_prefill_and_decode_roll_together_and_a_bad_side_reaches_no_client(proje
     project.run("logs")
     assert set(project.report("up", env={"KEY": "another"}, status=1).codes) == {"cannot-roll"}
     project.run("down", "--yes")
+
+
+def test_a_new_replica_does_not_wait_for_the_requests_of_others(project, lab, hosts):
+    def deploy(replicas):
+        gateway, rollout = {"type": "sglang", "router": ROUTER}, {"drain_timeout": 5}
+        project.playbook(release(1, gateway, {"STANDIN_TOKEN_SECONDS": "0.1"}, replicas=replicas, rollout=rollout))
+        return project.report("up")
+
+    edge = hosts[0]
+    deploy(1)
+    body = {"model": "standin", "messages": [{"role": "user", "content": "Hi"}], "stream": True}
+    body |= {"max_tokens": 3000, "ignore_eos": True}
+    curl = ["curl", "-sN", "-H", "Content-Type: application/json", "-d", json.dumps(body)]
+    with lab.popen([*curl, f"http://{edge.address}:{PORT}/v1/chat/completions"]) as stream:
+        try:
+            read_until(stream.stdout, "data:")
+            report = deploy(2)
+            # Had the new replica waited, its drain would have run out with that stream still open.
+            assert (report.column("action"), report.warnings) == (["none", "create"], [])
+            assert stream.poll() is None
+        finally:
+            stream.kill()

@@ -2,7 +2,7 @@ import pytest
 
 from tests.harness.lab.commands import wait_until
 from tests.harness.lab.host_files import MODEL_PATH
-from tests.harness.project import service
+from tests.harness.project import custom, service
 from tests.harness.replicas import engine_pids, server, service_of
 from tests.harness.reports import troubled, verdicts
 
@@ -138,3 +138,25 @@ def test_a_replica_far_slower_than_its_twin_is_degraded(project, hosts):
         "gpu2/chat-0": ("degraded", "slow"),
         "gpu3/chat-0": ("down", "missing"),
     }
+
+
+def test_two_namespaces_with_one_service_name_each_see_their_own(project, hosts):
+    def enter(namespace, port):
+        project.inventory(hosts[:1], infdeploy_namespace=namespace)
+        # With a name of its own, the stand-in refuses requests for any other model.
+        template = custom(f"standin-engine --served-model-name {namespace}-model", f"{namespace}-model")
+        project.playbook(service(template=template, port=port, gateway={"hosts": "gpu1", "port": port + 80}))
+
+    environments = {"blue": 8000, "green": 9000}
+    for environment in environments.items():
+        enter(*environment)
+        project.run("up")
+    for namespace, port in environments.items():
+        enter(namespace, port)
+        report = project.report("health")
+        assert (report.column("name"), report.column("state")) == ([f"infdeploy-{namespace}_chat-0"], ["healthy"])
+        assert [(one["state"], one["port"]) for one in report.json["gateways"]] == [("healthy", port + 80)]
+    hosts[0].run("systemctl", "stop", "infdeploy-blue_chat-0")
+    project.run("health")
+    enter("blue", 8000)
+    assert project.report("health", status=1).column("state") == ["down"]

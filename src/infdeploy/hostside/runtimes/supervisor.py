@@ -7,23 +7,22 @@ import glob
 import hashlib
 import os
 import sys
-import threading
 import time
 import xmlrpc.client
-from typing import Any
+from typing import Any, ContextManager
 
 from ..shared import escaping
 from ..shared.layout import Layout
 from ..shared.wire import HostError
 from ..system import commands, disk, http
-from ..system.threads import comes_true
+from ..system.threads import comes_true, exclusively
 from .base import STOP_TIMEOUT, Runner, Status, tail_command
 
 _LONGEST_SOCKET_PATH = 90
 _BAD_NAME, _NOT_RUNNING = 10, 70
 _ALIVE = ("STARTING", "RUNNING")
-# One daemon serves all replicas, and they switch in parallel.
-_daemon_lock = threading.Lock()
+# Whoever has the daemon only starts it, has it read its files, or shuts it down.
+_LOCK_TIMEOUT = 600
 
 _CONFIGURATION = """\
 [supervisord]
@@ -78,7 +77,7 @@ class SupervisedProgram(Runner):
         # Each start begins a new log, as its lines carry no times to tell one start from the next.
         with contextlib.suppress(FileNotFoundError):
             os.replace(self.layout.program_log(self.name), self.layout.program_log(self.name) + ".previous")
-        with _daemon_lock:
+        with _changing_the_daemon():
             if self._ask("getPID") is None:
                 self._start_daemon()
             self._ask("reloadConfig")
@@ -102,7 +101,7 @@ class SupervisedProgram(Runner):
     def forget(self) -> None:
         for path in glob.glob(glob.escape(self.layout.program_log(self.name)) + "*"):
             disk.delete(path)
-        with _daemon_lock:
+        with _changing_the_daemon():
             if not glob.glob(f"{glob.escape(self.layout.supervisor)}/programs/*.conf") and self._ask("shutdown"):
                 comes_true(lambda: not os.path.exists(f"{self.layout.supervisor}/supervisord.pid"), 30)
 
@@ -145,6 +144,11 @@ class SupervisedProgram(Runner):
                 return None
             fix = f"look in {self.layout.supervisor}/logs"
             raise HostError("supervisor-failed", f"supervisord says: {fault.faultString}", fix) from None
+
+
+def _changing_the_daemon() -> ContextManager[None]:
+    """Locks supervisord, since one daemon serves all replicas, and they switch in parallel."""
+    return exclusively("supervisord", _LOCK_TIMEOUT)
 
 
 def _socket(layout: Layout) -> str:
