@@ -31,8 +31,9 @@ class Chat:
         self.project.playbook({**self.keys, "env": {"VERSION": str(version), **(env or {})}, **keys})
 
     def path(self, kind):
-        releases = {"earlier": f"releases/{self.ids[0]}", "current": f"releases/{self.ids[-1]}"}
-        return self.folder / f"{releases.get(kind, kind)}.json"
+        if kind in ("earlier", "current"):
+            return self.folder / f"releases/{self.ids[0 if kind == 'earlier' else -1]}.json"
+        return self.folder / f"{kind}.json"
 
     def cut(self, *kinds, share=0.5):
         """Returns what is left of each file."""
@@ -169,11 +170,12 @@ def test_a_lost_release_that_the_files_no_longer_give_is_replaced_and_can_come_b
     assert chat.version() == "1"
 
 
-def test_a_rebuilt_probe_has_the_task_that_the_server_does(local):
-    chat = Chat(local, [1], readiness={"task": "embedding"})
+def test_a_rebuilt_probe_has_a_health_route_that_the_server_has(local):
+    chat = Chat(local, [1])
     chat.cut("state")
-    local.run("up", "--force")
-    assert chat.state()["releases"][0]["probe"]["task"] == "embedding"
+    chat.ask_for(2, env={"STANDIN_FAULT": "crash"}, readiness={"health_endpoint": "/only/in/the/next/one"})
+    assert local.report("up", "--force", status=1).column("result") == ["rolled_back"]
+    local.run("health")
 
 
 @pytest.mark.parametrize("kinds", [["state"], ["current"], ["state", "current"]], ids="+".join)

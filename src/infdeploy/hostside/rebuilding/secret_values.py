@@ -18,7 +18,8 @@ from .remains import texts
 if TYPE_CHECKING:
     from ..shared.records import StoredRelease
 
-_QUOTED = r'"((?:[^"\\]|\\.)*)"'
+_QUOTED_LINE = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"\n')
+_SHELL_LINE = re.compile(r"""export (\w+)=((?:'[^']*'|"'"|[^\s'"])+)\n""")
 
 
 def secrets_in_use(layout: Layout, release: StoredRelease) -> dict[str, str]:
@@ -38,14 +39,10 @@ def secrets_in_use(layout: Layout, release: StoredRelease) -> dict[str, str]:
 def variables_in_file(layout: Layout, name: str, runtime: str) -> dict[str, str]:
     """Reads `secrets.env`. A value that is cut short is left out."""
     text = "".join(texts([layout.secrets_file(name)]).values())
-    if runtime == "supervisor":
-        words = re.findall(r"""export (\w+)=((?:'[^']*'|"'"|[^\s'"])+)\n""", text)
-        return {variable: shlex.split(word)[0] for variable, word in words}
-    found = {}
-    for variable, quoted in re.findall(rf"(\w+)={_QUOTED}\n", text, re.DOTALL):
-        escapes = {"n": "\n", "r": "\r"} if runtime == "compose" else {}
-        value = _unescaped(quoted, escapes)
-        found[variable] = value.replace("$$", "$") if runtime == "compose" else value
+    line, found, at = _SHELL_LINE if runtime == "supervisor" else _QUOTED_LINE, {}, 0
+    # Line by line from the start, since a value may hold what looks like another line.
+    while matched := line.match(text, at):
+        found[matched[1]], at = _unescaped(matched[2], runtime), matched.end()
     return found
 
 
@@ -57,8 +54,12 @@ def key_line(layout: Layout, name: str, config_key: str, is_whole_config: bool) 
     return re.search(rf'{re.escape(before)}(?P<line>{re.escape(start)}"(?P<key>(?:[^"\\]|\\.)*)"\n)', text)
 
 
-def _unescaped(text: str, escapes: dict[str, str]) -> str:
-    return re.sub(r"\\(.)", lambda found: escapes.get(found[1], found[1]), text)
+def _unescaped(text: str, runtime: str) -> str:
+    if runtime == "supervisor":
+        return shlex.split(text)[0]
+    if runtime == "compose":
+        return re.sub(r"\\(.)", lambda found: {"n": "\n", "r": "\r"}.get(found[1], found[1]), text).replace("$$", "$")
+    return re.sub(r"\\(.)", r"\1", text)
 
 
 def _of_process(layout: Layout, release: StoredRelease) -> dict[str, str]:
