@@ -125,8 +125,8 @@ def test_secrets_come_from_what_runs_so_a_new_key_is_still_rolled_out(local):
     chat.cut("secrets")
     (chat.folder / "secrets.env").write_text("")
     report = local.report("up", "--force", env={"KEY": "another-k3y"})
-    assert "the secret api_key changed" in report.column("changes")[0]
-    assert "the secret TOKEN changed" not in report.column("changes")[0]
+    assert "the secret api_key changed" in report.column("reasons")[0]
+    assert "the secret TOKEN changed" not in report.column("reasons")[0]
     assert chat.server()["environ"]["API_KEY"] == "another-k3y"
 
 
@@ -187,6 +187,6 @@ def test_a_switch_that_was_cut_short_is_still_finished(local, kinds):
     chat.path("state").write_text(json.dumps(state))
     history.write_text("".join(history.read_text().splitlines(keepends=True)[:-1]))
     chat.cut(*kinds)
-    assert "its last switch was cut short" in local.report("up", "--force").column("changes")[0]
+    assert "its last switch was cut short" in local.report("up", "--force").column("reasons")[0]
     assert (chat.version(), chat.state()["current"], chat.state()["pending"]) == ("2", chat.ids[1], None)
     assert chat.ids[0] in [entry["id"] for entry in chat.state()["releases"]]

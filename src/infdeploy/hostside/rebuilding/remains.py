@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import glob
-import os
 from typing import TYPE_CHECKING, Iterable, NamedTuple
 
 from ..shared.layout import Layout
@@ -24,9 +22,8 @@ class Releases(NamedTuple):
 
 def stored_releases(store: Store, name: str) -> Releases:
     found = Releases({}, [])
-    for path in sorted(glob.glob(f"{glob.escape(store.replica(name))}/releases/*.json"), key=os.path.getmtime):
-        release_id = os.path.basename(path)[: -len(".json")]
-        if disk.is_whole_json(path):
+    for release_id in store.release_ids(name):
+        if disk.is_whole_json(store.release_file(name, release_id)):
             found.whole[release_id] = store.release(name, release_id)
         else:
             found.damaged.append(release_id)

@@ -49,8 +49,9 @@ def rebuild_replica(call: Call, store: Store, identity: Identity, hints: Hints, 
     if has_lost_state:
         _rebuild_probes(store, state, whole, hints, secrets)
     store.save(state)
-    for path in (store.release_file(name, one) for one in releases.damaged if one not in whole):
-        disk.delete(path)
+    for path in damaged:
+        if not disk.is_whole_json(path):
+            disk.delete(path)
     return copies
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import glob
 import json
 import os
 import time
@@ -74,12 +75,18 @@ class Store(Layout):
         """Lists the records of a replica or a gateway that are empty, cut short or, though needed, gone."""
         records = [self.state_file(name), self.stored_secrets(name), self.gateway_record(name)]
         damaged = [path for path in records if os.path.exists(path) and not disk.is_whole_json(path)]
-        state = None if self.state_file(name) in damaged else self.find_state(name)
-        if state:
-            ids = [state["current"], state["pending"], *(entry["id"] for entry in state["releases"])]
-            paths = (self.release_file(name, one) for one in dict.fromkeys(ids) if one)
-            damaged += [path for path in paths if not disk.is_whole_json(path)]
-        return damaged
+        ids: list[str | None] = []
+        if self.state_file(name) in damaged:
+            ids += self.release_ids(name)
+        elif state := self.find_state(name):
+            ids += [state["current"], state["pending"], *(entry["id"] for entry in state["releases"])]
+        paths = (self.release_file(name, one) for one in dict.fromkeys(ids) if one)
+        return damaged + [path for path in paths if not disk.is_whole_json(path)]
+
+    def release_ids(self, name: str) -> list[str]:
+        """Lists the releases that have a file in a replica's folder, in the order in which they were written."""
+        paths = glob.glob(f"{glob.escape(self.replica(name))}/releases/*.json")
+        return [os.path.basename(path)[: -len(".json")] for path in sorted(paths, key=os.path.getmtime)]
 
     def find_state(self, name: str) -> ReplicaState | None:
         state: ReplicaState | None = disk.read_json(self.state_file(name))

@@ -134,11 +134,8 @@ def _observe_again(session: Session, hosts: set[str]) -> None:
 
 
 def _report(session: Session, damage: Damage, copies: Mapping[str, str]) -> None:
-    # A lost state hides which releases were damaged with it, so the host may have copied more than the facts name.
-    folder = posixpath.join(session.facts[damage.host].root, "replicas", damage.name)
-    paths = {file: f"{folder}/releases/{file}" for file in copies}
-    paths |= {posixpath.basename(path): path for path in damage.paths}
-    for file, path in sorted(paths.items()):
+    for path in damage.paths:
+        file = posixpath.basename(path)
         message = f"{damage.host}: {path} was damaged, so the records of {damage.name} were rebuilt"
         fix = f"a copy is kept there as {copies[file]}" if file in copies else "it was gone, so no copy is kept"
         session.findings.warn("state-rebuilt", message, fix)
