@@ -60,7 +60,9 @@ ExtraVars = Annotated[
 Forks = Annotated[int | None, typer.Option("--forks", "-f", min=1, help="Hosts to work on at once. Default: all.")]
 LongForks = Annotated[int | None, typer.Option("--forks", min=1, help="Hosts to connect to at once. Default: all.")]
 Prune = Annotated[bool, typer.Option("--prune", help="Also remove services that these files no longer name.")]
-Force = Annotated[bool, typer.Option("--force", help="Also set aside drop-ins and overrides, keeping a copy.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Also set aside overrides and rebuild damaged records, keeping a copy.")
+]
 Refresh = Annotated[bool, typer.Option("--refresh", help="Move pins to where tags and branches point now.")]
 Adopt = Annotated[bool, typer.Option("--adopt", help="Replace hand-run servers that hold new replicas' ports.")]
 AcceptKeys = Annotated[

@@ -79,7 +79,7 @@ def test_a_container_keeps_running_or_comes_back(project, lab, hosts, kind):
 
 def test_a_rank_is_rebuilt_with_no_restart(project, hosts):
     pair = hosts[:2]
-    template = {**template_for("vllm", tensor_parallel_size=2, pipeline_parallel_size=2), "model": "/opt/models"}
+    template = {**template_for("vllm", tensor_parallel_size=3, pipeline_parallel_size=2), "model": "/opt/models"}
     project.inventory(pair)
     project.playbook(service(template=template, nodes=2, executable="standin-engine", engine_version="0.35.0"))
     project.run("up")
