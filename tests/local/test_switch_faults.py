@@ -69,7 +69,7 @@ def test_after_a_switch_was_killed_on_the_host_rollback_goes_to_the_release_befo
     assert local.report("history").json["history"][-1]["outcome"] == "interrupted"
 
     ports = range(keys["port"], keys["port"] + replicas)
-    local.run("rollback", "--wait", "60")
+    local.run("rollback", "--wait")
     assert [version(local, port) for port in ports] == ["B"] * replicas
     local.run("rollback")
     assert [version(local, port) for port in ports] == ["A"] * replicas

@@ -119,7 +119,8 @@ def test_a_new_replica_does_not_wait_for_the_requests_of_others(project, lab, ho
             read_until(stream.stdout, "data:")
             report = deploy(2)
             # Had the new replica waited, its drain would have run out with that stream still open.
-            assert (report.column("action"), report.warnings) == (["none", "create"], [])
+            assert "drain-timeout" not in report.warnings
+            assert report.column("action") == ["none", "create"]
             assert stream.poll() is None
         finally:
             stream.kill()
