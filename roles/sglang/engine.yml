@@ -48,6 +48,7 @@ metrics:
   waiting: ["sglang:num_queue_reqs"]
   kv_use: ["sglang:token_usage"]
   progress: ["sglang:realtime_tokens_total", "sglang:generation_tokens_total", "sglang:num_used_tokens"]
+  responses: ["sglang:http_responses_total"]
 
 tasks:
   follows_model: true

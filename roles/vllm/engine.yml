@@ -30,6 +30,7 @@ metrics:
   waiting: ["vllm:num_requests_waiting"]
   kv_use: ["vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"]
   progress: ["vllm:generation_tokens_total", "vllm:prompt_tokens_total"]
+  responses: [http_requests_total]
 
 tasks:
   follows_model: true

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from .gateway.staging import stage_gateway as stage_gateway
     from .gateway.traffic import admit as admit
     from .gateway.traffic import await_idle as await_idle
+    from .gateway.traffic import count_at_gateway as count_at_gateway
     from .gateway.traffic import routed_members as routed_members
     from .gateway.traffic import withdraw as withdraw
     from .gateway.trial import try_gateway as try_gateway
@@ -73,6 +74,9 @@ if TYPE_CHECKING:
     from .switching.switch import remove as remove
     from .switching.switch import suspend as suspend
     from .switching.switch import switch as switch
+    from .switching.watching import count_at_engine as count_at_engine
+    from .switching.watching import is_same_process as is_same_process
+    from .switching.watching import note_watch as note_watch
     from .unmanaged.details import describe_servers as describe_servers
 
 HOMES = {
@@ -82,7 +86,7 @@ HOMES = {
     "facts.host": ("observe",),
     "gateway.changes": ("apply_gateway", "remove_gateway"),
     "gateway.staging": ("stage_gateway",),
-    "gateway.traffic": ("routed_members", "withdraw", "await_idle", "admit"),
+    "gateway.traffic": ("routed_members", "count_at_gateway", "withdraw", "await_idle", "admit"),
     "gateway.trial": ("try_gateway",),
     "probing.bench": ("bench_replica",),
     "probing.logs": ("stream",),
@@ -109,6 +113,7 @@ HOMES = {
     ),
     "switching.serving": ("verify", "generates", "contact", "mark_withdrawn"),
     "switching.switch": ("switch", "how_switch_ended", "suspend", "remove"),
+    "switching.watching": ("is_same_process", "count_at_engine", "note_watch"),
     "unmanaged.details": ("describe_servers",),
 }
 

@@ -16,6 +16,7 @@ from infdeploy.operations.session.opening import hosts_to_observe, load, read_se
 from infdeploy.operations.session.session import Session
 from infdeploy.operations.staging.pinning import choose_pins
 from infdeploy.operations.staging.upstream import Upstream
+from infdeploy.planning.canaries import warn_of_canaries
 from infdeploy.planning.damage import blocking, report_damage
 from infdeploy.planning.rendering.role_files import RoleFiles
 from infdeploy.planning.steps import Step
@@ -47,6 +48,7 @@ def drift(fleet: Fleet, *, refresh: bool = False, on_event: OnEvent = ignore) ->
             lambda host, needs: session.call(host.name, "", calls.observe_with_unmanaged, needs, session.nonce),
         )
         report_damage(project, session.facts, findings)
+        warn_of_canaries(project, session.facts, findings)
         session.project = blocking(session.project, session.facts)
         upstream = Upstream(session, secrets)
         steps, _ = planning.plan_steps(session, roles, secrets, upstream, refresh=False, finds_sick=False)

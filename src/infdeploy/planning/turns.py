@@ -12,7 +12,8 @@ from infdeploy.planning.release import Release
 from infdeploy.planning.steps import Action, ReplicaKey, Step
 
 # "keep" restarts nothing. "make way" stops a replica that is to go, so that it can come back if its successor fails.
-Goal = Literal["keep", "run", "make way", "pause", "remove"]
+# "withdraw" only keeps requests from a replica whose release has been found to fail them.
+Goal = Literal["keep", "run", "withdraw", "make way", "pause", "remove"]
 # Of ranks with different actions, the one that comes first here speaks for the turn.
 _GOALS: dict[Action, Goal] = {"update": "run", "create": "run", "pause": "pause", "remove": "remove", "none": "keep"}
 
@@ -62,10 +63,15 @@ class Turn:
         return self.goal == "run" and not any(move.source for move in self.moves)
 
     @property
+    def changes_release(self) -> bool:
+        return any((move.source and move.source.id) != (move.target and move.target.id) for move in self.moves)
+
+    @property
     def is_worth_reverting(self) -> bool:
         """One that was down before is better left up, and a restart or a new secret has nothing to go back to."""
-        differs = any((move.source and move.source.id) != (move.target and move.target.id) for move in self.moves)
-        return differs and any(move.step.was_serving for move in self.moves if move.took_requests)
+        # A canary is on the new release by now, and may be sick of it.
+        was_serving = (move.step.was_serving or move.step.action == "none" for move in self.moves if move.took_requests)
+        return self.changes_release and any(was_serving)
 
     @cached_property
     def stops(self) -> frozenset[ReplicaKey]:
@@ -85,6 +91,18 @@ class Turn:
         """Returns the turn that takes this one back, once it has been taken."""
         moves = tuple(Move(move.step, move.target, move.source) for move in self.moves)
         return Turn(moves, "remove" if self.creates else "run", is_revert=True)
+
+    def withdrawing(self) -> Turn:
+        """Returns the turn that takes the replica out of service, once this one has been taken."""
+        return Turn(tuple(Move(move.step, move.target, None) for move in self.moves), "withdraw")
+
+    def as_canary(self) -> Turn | None:
+        """Returns the turn that an earlier run took, if this one keeps a replica which that run held as a canary."""
+        canaries = [move.step.deployed.canary if move.step.deployed else None for move in self.moves]
+        if self.goal != "keep" or not any(canaries):
+            return None
+        sources = [canary.previous if canary else None for canary in canaries]
+        return Turn(tuple(replace(move, source=one) for move, one in zip(self.moves, sources, strict=True)), "run")
 
     def making_way(self) -> Turn:
         return Turn(self.moves, "make way")

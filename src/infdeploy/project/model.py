@@ -103,6 +103,9 @@ class Probe:
 class Rollout:
     serial: tuple[int | str, ...] = (1,)
     on_failure: Literal["rollback", "halt"] = "rollback"
+    # In seconds, and as a share of 1.
+    watch: float = 0
+    max_errors: float = 0.05
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,10 @@ class ServiceReader:
             hooks=read_hooks(keys),
             probe=_probe(keys, template, engine, command, model, findings),
             rollout=Rollout(
-                tuple(serial) if isinstance(serial, list) else (serial,), rollout.get("on_failure", "rollback")
+                tuple(serial) if isinstance(serial, list) else (serial,),
+                rollout.get("on_failure", "rollback"),
+                seconds(rollout.get("watch", 0)),
+                _share(rollout.get("max_errors", Rollout.max_errors)),
             ),
             keep_releases=keys.get("keep_releases", 5),
             guess=guess,
@@ -185,7 +188,7 @@ def _probe(keys: Table, template: Template, engine: Engine, command: Command, mo
         readiness.setdefault("task", task_of(engine, flags, model) or "chat")
     return Probe(
         prefix=prefix,
-        max_slowdown=float(slowdown[:-1]) / 100 if isinstance(slowdown, str) else slowdown,
+        max_slowdown=None if slowdown is None else _share(slowdown),
         max_concurrent=template.capacity.max_concurrent if "gateway" in keys and not engine.launcher else None,
         has_gateway="gateway" in keys,
         model=command.served_name or model,
@@ -269,3 +272,7 @@ def _check_secrets(keys: Table, service: Service, findings: Findings) -> None:
         fix = "bind to a private address, or firewall the port" if service.api_key else "set `api_key`"
         message = f"anyone who reaches {service.bind} can run inference on {service.name} {how}"
         findings.warn("open-listener", message, fix, service.origin_of("bind"))
+
+
+def _share(written: str | float) -> float:
+    return float(written[:-1]) / 100 if isinstance(written, str) else written

@@ -25,6 +25,8 @@ from ..system.threads import meanwhile
 from . import versions
 
 if TYPE_CHECKING:
+    from ..shared.facts import SeenCanary
+    from ..shared.watching import CanaryNote
     from ..shared.facts import (
         Question,
         SeenDeviation,
@@ -85,6 +87,15 @@ def _docker(references: Sequence[str]) -> UsableDocker | UnusableDocker:
     return docker.observe(references)
 
 
+def _canary(store: Store, name: str, last_started_by: str) -> SeenCanary | None:
+    # Without a note that can be read, it is a replica like any other, as after a rollout that was cut short.
+    with contextlib.suppress(HostError):
+        note: CanaryNote | None = disk.read_json(store.canary_note(name))
+        if note and note.get("format") == 1 and note["run"] == last_started_by:
+            return {"note": note, "previous": store.release(name, note["previous"]) if note["previous"] else None}
+    return None
+
+
 def _replica(store: Store, state: ReplicaState, nonce: str, patience: float | None) -> tuple[SeenReplica, set[int]]:
     """Returns a replica's facts, and its processes if it runs on GPUs."""
     seen: SeenReplica = {
@@ -102,6 +113,7 @@ def _replica(store: Store, state: ReplicaState, nonce: str, patience: float | No
         "starts_at_boot": True,
         "is_masked": False,
         "incarnation": "",
+        "canary": None,
     }
     pids: set[int] = set()
     installed = store.installed(state)
@@ -114,6 +126,7 @@ def _replica(store: Store, state: ReplicaState, nonce: str, patience: float | No
                 seen["pending"] = installed[1]
     if kept := find_kept(state, release["id"]):
         seen["probe"], seen["launch"] = kept["probe"], kept.get("launch", {})
+        seen["canary"] = _canary(store, state["name"], kept["run"])
     runner, secrets = runner_for(store, release), Secrets(store, state["name"])
     names = [*release["secrets"], API_KEY] if release["api_key"] else release["secrets"]
     files = {**{path: disk.File(text) for path, text in release["files"].items()}, **secrets.files(release)}

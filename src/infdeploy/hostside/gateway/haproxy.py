@@ -8,10 +8,13 @@ import os
 import re
 import socket
 import time
-from typing import Iterator, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Iterator, NamedTuple, Sequence
 
 from ..shared.layout import HAPROXY_CONFIG, HAPROXY_SOCKET
 from ..shared.wire import HostError
+
+if TYPE_CHECKING:
+    from ..shared.watching import Counter
 
 CONFIG, PEM, SOCKET = HAPROXY_CONFIG, "tls.pem", HAPROXY_SOCKET
 _LONGEST_SOCKET_PATH = 100
@@ -59,8 +62,18 @@ class Master:
             self._ask("reload")
 
     def servers(self) -> dict[str, Server]:
+        return {row["svname"]: Server(row["pxname"], row["status"], row["addr"]) for row in self._statistics()}
+
+    def counters(self) -> dict[str, Counter]:
+        """Counts each server's requests in the newest worker. Raises OSError if a reload came in between."""
+        epoch, rows = self.worker(), self._statistics()
+        if not epoch or epoch != self.worker():
+            raise OSError("HAProxy is reloading")
+        return {row["svname"]: _counter(epoch, row) for row in rows}
+
+    def _statistics(self) -> list[dict[str, str]]:
         rows = csv.DictReader(self._ask("@1 show stat -1 4 -1").lstrip("# ").splitlines())
-        return {row["svname"]: Server(row["pxname"], row["status"], row["addr"]) for row in rows if row.get("status")}
+        return [row for row in rows if row.get("status")]
 
     def set_out(self, backend: str, name: str, out: bool) -> None:
         """Drains a server, or returns it to service. Open requests go on."""
@@ -119,6 +132,16 @@ class Master:
                 if time.monotonic() > deadline:
                     raise socket.timeout("HAProxy's answer does not end")
         return answer.decode("utf-8", "replace")
+
+
+def _counter(epoch: str, row: dict[str, str]) -> Counter:
+    def total(*columns: str) -> int:
+        return sum(int(row.get(column) or 0) for column in columns)
+
+    # With `econ` and `eresp` no response began, so they have no status. `srv_abrt` is a response that was cut.
+    # A client that hangs up is in `cli_abrt`, and a request that another replica then took is in `wretr` or `wredis`.
+    requests = total("hrsp_2xx", "hrsp_3xx", "hrsp_5xx", "econ", "eresp")
+    return {"epoch": epoch, "requests": requests, "failures": total("hrsp_5xx", "econ", "eresp", "srv_abrt")}
 
 
 def _field(info: str, name: str) -> str | None:

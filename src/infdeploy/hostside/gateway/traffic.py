@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, ContextManager, Mapping, cast
 from ..shared.wire import Call, HostError
 from ..state.store import Store
 from ..system.threads import exclusively
+from .haproxy import Master
 from .kinds import open_members
 
 if TYPE_CHECKING:
     from ..shared.records import NewMember, StoredMember
+    from ..shared.watching import GatewayCounters
 
 _REACH_TIMEOUT = 5
 _UP_TIMEOUT = 40
@@ -33,6 +35,15 @@ def routed_members(call: Call, store: Store, name: str) -> list[str] | None:
         with contextlib.suppress(OSError):
             if members.is_serving():
                 return [member for member, server in members.servers().items() if server.is_up]
+    return None
+
+
+def count_at_gateway(call: Call, store: Store, name: str) -> GatewayCounters | None:
+    """Counts each member's requests. None if HAProxy does not answer. It takes no lock, so it never holds up a turn."""
+    master = Master(store.gateway_folder(name))
+    with contextlib.suppress(OSError):
+        routed = [member for member, server in master.servers().items() if server.is_up]
+        return {"by_member": master.counters(), "routed": routed}
     return None
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal, Mapping, Sequence, TypedDict
 
 if TYPE_CHECKING:
+    from .watching import CanaryNote
     from .records import Launch, ReplicaState, StoredGatewayRelease, StoredMember, StoredProbe, StoredRelease
 
 
@@ -126,6 +127,11 @@ class SeenListener(TypedDict):
     holder: str
 
 
+class SeenCanary(TypedDict):
+    note: CanaryNote
+    previous: StoredRelease | None
+
+
 class SeenReplica(TypedDict):
     state: ReplicaState
     # None if its first start failed. The probe is None too until the release has proved itself.
@@ -144,6 +150,7 @@ class SeenReplica(TypedDict):
     starts_at_boot: bool
     is_masked: bool
     incarnation: str
+    canary: SeenCanary | None
 
 
 class SeenGateway(TypedDict):

@@ -16,6 +16,8 @@ class MetricNames(TypedDict):
     kv_use: Sequence[str]
     # Counters that move while the engine generates.
     progress: Sequence[str]
+    # Counters of HTTP responses, with their method and status as labels.
+    responses: Sequence[str]
 
 
 class HealthQuestion(TypedDict):

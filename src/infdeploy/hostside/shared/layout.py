@@ -51,6 +51,9 @@ class Layout:
     def last_switch(self, name: str) -> str:
         return f"{self.replica(name)}/last-switch.json"
 
+    def canary_note(self, name: str) -> str:
+        return f"{self.replica(name)}/canary.json"
+
     def withdrawn_mark(self, name: str) -> str:
         return f"{self.replica(name)}/withdrawn"
 

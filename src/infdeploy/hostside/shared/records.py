@@ -11,6 +11,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal, Mapping, Sequence, TypedDict, Union, final
 
 if TYPE_CHECKING:
+    from .watching import TrafficFigures
     from typing_extensions import NotRequired, ReadOnly
 
 
@@ -156,6 +157,8 @@ class Launch(TypedDict, total=False):
     driver: str | None
     # The names of the GPU processes that may be its own under other numbers.
     beside: Sequence[str]
+    # Names its process, as the runtime does.
+    incarnation: str
 
 
 class KeptRelease(TypedDict):
@@ -197,6 +200,9 @@ class Run(TypedDict):
     is_revert: NotRequired[bool]
     # Why it failed.
     cause: NotRequired[str]
+    # In a line whose action is "watch": what clients got, and whether the run held this canary or went on from it.
+    traffic: NotRequired[TrafficFigures]
+    canary: NotRequired[Literal["held", "promoted"]]
 
 
 class HistoryLine(Run):
@@ -208,7 +214,7 @@ class HistoryLine(Run):
     # None for a gateway.
     slot: int | None
     at: float
-    action: Literal["switch", "stop", "remove", "gateway"]
+    action: Literal["switch", "stop", "remove", "gateway", "watch"]
     outcome: Literal["interrupted", "done", "rolled_back", "failed"]
     release: str | None
     previous: str | None

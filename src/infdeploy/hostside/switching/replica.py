@@ -283,7 +283,8 @@ class Replica:
         runner, server = runner_for(self._store, release), Server(release, probe, self._secrets.api_key(release))
         # A server that has proved itself is not taken back for want of these notes.
         with contextlib.suppress(HostError, OSError):
-            return process_drift.note(runner, release, self._started, self._secrets, server, model)
+            launch = process_drift.note(runner, release, self._started, self._secrets, server, model)
+            return {**launch, "incarnation": runner.status().incarnation}
         return {}
 
     def _files(self, release: StoredRelease) -> dict[str, disk.File]:

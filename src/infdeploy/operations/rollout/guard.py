@@ -35,6 +35,8 @@ class _Service:
     serving: dict[ReplicaKey, None] = field(default_factory=dict)
     # Those whose turn has been permitted, and has not ended. None of them can vouch for another.
     claimed: set[ReplicaKey] = field(default_factory=set)
+    # Those that were taken out of service for failing their requests.
+    withdrawn: set[ReplicaKey] = field(default_factory=set)
     # The turns of a batch share the last sighting, if it began after they asked.
     sighting: Sighting | None = None
     sightings_begun: int = 0
@@ -61,8 +63,9 @@ class Guard:
         return {key for name in services if name in self._services for key in list(self._services[name].serving)}
 
     def still_sick(self, turn: Turn) -> set[ReplicaKey]:
-        """Returns those of a turn's replicas that were found sick when the run was planned, and are so now."""
+        """Returns those of a turn's replicas that were found sick, or withdrawn for failing, and do not generate now."""
         sick = [move.step.key for move in turn.moves if move.step.is_sick and move.took_requests and not turn.is_revert]
+        sick += sorted(turn.stops & self._services[turn.service].withdrawn)
         return {key for key in sick if ask_to_generate(self._session, key, _SECOND_CHANCE_SECONDS) == "mute"}
 
     def permit(self, turn: Turn, mute: Set[ReplicaKey]) -> bool:
@@ -84,6 +87,9 @@ class Guard:
             service.sighting = None
             if state is State.HELD:
                 return
+            service.withdrawn -= turn.stops
+            if state is State.WITHDRAWN:
+                service.withdrawn |= turn.stops
             for key in turn.stops | turn.starts:
                 service.serving.pop(key, None)
             if state in (State.DONE, State.UNROUTED):
@@ -141,7 +147,7 @@ class Guard:
     def _whom_to_ask(self, service: _Service, turn: Turn, seen: Sighting, asked: Set[ReplicaKey]) -> list[ReplicaKey]:
         """Chooses one replica at first, which is nearly always enough. Then come the turn's own, and the rest."""
         lacking = [routed for routed in seen.ways_in if not (routed & seen.generating) - turn.stops]
-        unfit = asked | service.claimed | turn.stops | self._traffic.withdrawn_by_hooks()
+        unfit = asked | service.claimed | service.withdrawn | turn.stops | self._traffic.withdrawn_by_hooks()
         by_promise = dict.fromkeys([*reversed(service.serving), *service.replicas])
         others = [key for key in by_promise if key not in unfit and any(key in routed for routed in lacking)]
         if others and others[0] in service.serving and not asked:

@@ -36,8 +36,8 @@ class Procedure:
         self.cause = ""
         self._checks = self._attempts = 0
 
-    def run(self) -> None:
-        """Goes from state to state until the turn has ended. Failures become findings."""
+    def run(self, on_state: Callable[[Turn, State], None]) -> None:
+        """Goes from state to state until the turn has ended, and tells `on_state` of each. Failures become findings."""
         work: dict[State, Callable[[], Outcome]] = {
             State.VERIFYING: self._verify,
             State.CHECKING: self._check,
@@ -52,6 +52,7 @@ class Procedure:
             State.STANDING_DOWN: lambda: self._put_back(only_if_serving=True),
         }
         while not is_final(self.state):
+            on_state(self.turn, self.state)
             try:
                 outcome = work[self.state]()
             except HostFailure as failure:
@@ -97,7 +98,7 @@ class Procedure:
         # One that is only to start is withdrawn too: a gateway may remember it, and must not reach it unproven.
         fronts = [move for move in self.turn.moves if move.took_requests or move.will_take_requests]
         in_parallel_to_the_end(self._traffic.withdraw, fronts)
-        return "ok"
+        return "enough" if self.turn.goal == "withdraw" else "ok"
 
     def _drain(self) -> Outcome:
         # The requests of a replica that does not generate would never end.

@@ -26,6 +26,7 @@ class State(Enum):
     DONE = "it is as the turn wanted it"
     BROKEN = "it was to stay as it is, and needs a restart"
     HELD = "it serves as before, because nothing else does"
+    WITHDRAWN = "it runs on, and gets no requests"
     RESTORED = "the change failed, and it serves as before"
     FAILED = "the turn failed"
     UNROUTED = "it has changed, and a gateway or a hook has not followed"
@@ -33,7 +34,7 @@ class State(Enum):
 
 
 # What came of the work of one state.
-Outcome = Literal["ok", "unchanged", "broken", "refused", "restored", "interrupted", "failed", "lost"]
+Outcome = Literal["ok", "enough", "unchanged", "broken", "refused", "restored", "interrupted", "failed", "lost"]
 
 _AFTER_A_CHANGE: Mapping[Outcome, State] = {
     "ok": State.ROUTING,
@@ -50,7 +51,7 @@ TRANSITIONS: Mapping[State, Mapping[Outcome, State]] = {
         "lost": State.LOST,
     },
     State.CHECKING: {"ok": State.WITHDRAWING, "refused": State.HELD, "failed": State.FAILED, "lost": State.LOST},
-    State.WITHDRAWING: {"ok": State.DRAINING, "failed": State.REJOINING, "lost": State.LOST},
+    State.WITHDRAWING: {"ok": State.DRAINING, "enough": State.WITHDRAWN, "failed": State.REJOINING, "lost": State.LOST},
     State.DRAINING: {"ok": State.RECHECKING, "failed": State.REJOINING, "lost": State.LOST},
     State.RECHECKING: {
         "ok": State.CHANGING,

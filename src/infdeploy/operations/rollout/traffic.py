@@ -65,6 +65,16 @@ class Traffic:
         answers = in_parallel(lambda one: self._ask(one, one.host, one.name, calls.routed_members, one.name), staying)
         return [members for members in answers if members is not None]
 
+    def unrouted(self, service: str, replicas: Iterable[ReplicaKey]) -> list[ReplicaKey]:
+        """Returns those of these replicas that a gateway which serves sends no requests to."""
+        routes = self.routes(service)
+        return [key for key in replicas if any(member_name(key.host, key.slot) not in routed for routed in routes)]
+
+    def can_withdraw(self, step: Step) -> bool:
+        """Tells whether there is any way to keep requests from a replica that runs."""
+        service = self._service(step)
+        return bool(self._gateways(step.service) or (service and service.hooks))
+
     def had_a_gateway(self, service: str) -> bool:
         """Tells whether the service's clients can have been using a gateway when the run began."""
         return any(gateway.deployed for gateway in self._gateways(service))

@@ -14,6 +14,7 @@ from infdeploy.operations.reports.status import HealthReport
 from infdeploy.operations.session.opening import hosts_to_observe
 from infdeploy.operations.session.parallel import in_parallel
 from infdeploy.operations.session.session import Session
+from infdeploy.planning.canaries import warn_of_canaries
 from infdeploy.planning.damage import report_damage
 from infdeploy.planning.facts.gateway import DeployedGateway
 from infdeploy.planning.facts.host import assume
@@ -55,6 +56,7 @@ class HealthPass:
         session = self._session
         self.probed = session.observe_with(hosts_to_observe(session.project), self._observe)
         report_damage(session.project, session.facts, session.findings)
+        warn_of_canaries(session.project, session.facts, session.findings)
         chosen = [host for host in session.project.hosts.values() if session.project.concerns(host) and not host.absent]
         hosts = {host.name: self._host(host) for host in chosen}
         replicas = self._with_slowness(list(self._replicas(hosts)), hosts)

@@ -20,12 +20,14 @@ if TYPE_CHECKING:
     from infdeploy.hostside.shared.facts import (
         LocalImage,
         Needs,
+        SeenCanary,
         SeenGpu,
         SeenHost,
         SeenReplica,
         UnusableDocker,
         UsableDocker,
     )
+    from infdeploy.hostside.shared.watching import CanaryNote
 
 
 # A program's name, with the PATH to look on, or None for the host's own.
@@ -114,6 +116,18 @@ class Listener:
 
 
 @dataclass(frozen=True)
+class Canary:
+    """Marks a replica that `up --canary` has changed ahead of the rest of its service."""
+
+    note: CanaryNote
+    previous: Release | None
+
+    @classmethod
+    def from_json(cls, seen: SeenCanary) -> Canary:
+        return cls(seen["note"], Release.from_json(seen["previous"]) if seen["previous"] else None)
+
+
+@dataclass(frozen=True)
 class Deployed:
     """A replica that a host has. It has no release if its first start failed."""
 
@@ -142,6 +156,7 @@ class Deployed:
     # The release that a switch was cut short on the way to, if that may be the one that runs.
     pending: Release | None = None
     generation: Generation = "unknown"
+    canary: Canary | None = None
 
     @property
     def installed(self) -> list[Release]:
@@ -179,6 +194,7 @@ class Deployed:
             source=state["source"],
             release=Release.from_json(seen["release"]) if seen["release"] else None,
             pending=Release.from_json(seen["pending"]) if seen["pending"] else None,
+            canary=Canary.from_json(seen["canary"]) if seen["canary"] else None,
             unfinished=state["pending"] is not None,
             running=seen["running"],
             answering=seen["answering"],

@@ -1,0 +1,92 @@
+"""Reads how many of clients' requests each replica of a service has served and failed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeVar
+
+from infdeploy.hostside import calls
+from infdeploy.operations.session.parallel import by_item
+from infdeploy.operations.session.session import Session
+from infdeploy.planning.error_rates import Tally
+from infdeploy.planning.gateways.members import member_name
+from infdeploy.planning.gateways.steps import GatewayStep
+from infdeploy.planning.steps import ReplicaKey
+from infdeploy.ssh.errors import HostFailure
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.watching import Counter, GatewayCounters
+
+Answer = TypeVar("Answer")
+
+
+@dataclass
+class Interval:
+    """Holds what has happened since the meter was last read. Replicas go by their names as members."""
+
+    served: dict[str, Tally] = field(default_factory=dict)
+    # What counters that are read for the first time had counted before.
+    earlier: dict[str, Tally] = field(default_factory=dict)
+    # Those that a gateway knows, and sends nothing.
+    unrouted: set[str] = field(default_factory=set)
+
+
+class Meter:
+    """Counts at the service's gateways, or at its engines if it has none that knows the replicas.
+
+    It never waits for a host. Counters go on counting, so the next reading makes up for one that was missed.
+    """
+
+    def __init__(self, session: Session, service: str, counters: Mapping[str, Counter]) -> None:
+        self._session = session
+        self.gateways = [one for one in session.gateways if one.service == service and _knows_the_replicas(one)]
+        # Each counter as it last stood, under the name of its gateway's host or "engine", and of its member.
+        self.counters = dict(counters)
+        self._gateways_read = {name.rpartition("/")[0] for name in counters}
+
+    def read(self, replicas: Iterable[ReplicaKey]) -> Interval:
+        """Reads the gateways, or else these replicas' engines."""
+        interval, forks = Interval(), self._session.fleet.forks
+        for gateway, found in by_item(self._at_gateway, self.gateways).items():
+            if found:
+                for member, counter in found["by_member"].items():
+                    self._note(interval, gateway.host, member, counter, gateway.host in self._gateways_read)
+                interval.unrouted |= found["by_member"].keys() - set(found["routed"])
+                self._gateways_read.add(gateway.host)
+        for key, own in by_item(self._at_engine, () if self.gateways else replicas, forks).items():
+            if own:
+                self._note(interval, "engine", member_name(key.host, key.slot), own, began_since=False)
+        return interval
+
+    def _note(self, interval: Interval, place: str, member: str, counter: Counter, began_since: bool) -> None:
+        last, now = self.counters.get(f"{place}/{member}"), Tally(counter["requests"], counter["failures"])
+        self.counters[f"{place}/{member}"] = counter
+        if last and last["epoch"] == counter["epoch"]:
+            since = now - Tally(last["requests"], last["failures"])
+            # A process id can come round again, as after a reboot.
+            now = since if since.requests >= 0 and since.failures >= 0 else now
+        tallies = interval.served if last or began_since else interval.earlier
+        tallies[member] = tallies.get(member, Tally()) + now
+
+    def _at_gateway(self, gateway: GatewayStep) -> GatewayCounters | None:
+        host, name = gateway.host, gateway.name
+        return self._if_connected(host, lambda: self._session.call_once(host, name, calls.count_at_gateway, name))
+
+    def _at_engine(self, key: ReplicaKey) -> Counter | None:
+        session, metrics = self._session, self._session.metric_names["responses"]
+        return self._if_connected(
+            key.host, lambda: session.call_once(key.host, key.name, calls.count_at_engine, key.name, metrics)
+        )
+
+    def _if_connected(self, host: str, ask: Callable[[], Answer]) -> Answer | None:
+        try:
+            return ask() if self._session.is_connected(host) else None
+        except HostFailure:
+            return None
+
+
+def _knows_the_replicas(gateway: GatewayStep) -> bool:
+    """Behind SGLang's router, HAProxy knows only the router."""
+    release = gateway.release or (gateway.deployed.release if gateway.deployed else None)
+    return release is not None and not release.router and not release.feeds and not gateway.is_late

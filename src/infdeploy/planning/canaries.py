@@ -1,0 +1,21 @@
+"""Reports the canaries that `up --canary` has left."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from infdeploy.findings import Findings
+from infdeploy.planning.availability import takers_of_requests
+from infdeploy.planning.facts.host import HostFacts
+from infdeploy.project.model import Project
+
+
+def warn_of_canaries(project: Project, facts: Mapping[str, HostFacts], findings: Findings) -> None:
+    for key, replica in takers_of_requests(project, facts):
+        if replica.canary and project.selects(key.host, key.service):
+            warn_of_canary(f"{key.host}: {key.name}", replica.canary.note["run"], findings)
+
+
+def warn_of_canary(place: str, run: str, findings: Findings) -> None:
+    message = f"{place} is the canary of run {run}, and the rest of its service waits"
+    findings.warn("canary-held", message, "go on with `infdeploy up`, or take it back with `infdeploy rollback`")
