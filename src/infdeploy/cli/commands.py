@@ -148,13 +148,21 @@ def up(
     adopt: options.Adopt = False,
     check: Annotated[bool, typer.Option("--check", help="The same as plan.")] = False,
     diff: options.Diff = False,
+    canary: Annotated[bool, typer.Option("--canary", help="Stop after each service's first batch.")] = False,
 ) -> int:
     """Make the fleet match the files."""
     if check:
         return _plan(fleet, output, prune, refresh, force, adopt, exit_code=False, diff=diff)
     return output.run(
         lambda on_event: infdeploy.up(
-            fleet, prune=prune, refresh=refresh, force=force, adopt=adopt, strict=output.strict, on_event=on_event
+            fleet,
+            prune=prune,
+            refresh=refresh,
+            force=force,
+            adopt=adopt,
+            strict=output.strict,
+            canary=canary,
+            on_event=on_event,
         ),
         views.rollout,
         has_replicas=True,

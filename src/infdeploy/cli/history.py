@@ -51,6 +51,8 @@ def _show(report: Report) -> None:
             places.setdefault(_describe(change), []).append(place)
         for description, where in places.items():
             write(f"  {description}  ", (f"({', '.join(where)})", "dim"))
+        for served in run.traffic:
+            write((f"  {served.service}: {served}", "dim"))
 
 
 def _describe(change: Change) -> str:

@@ -107,6 +107,8 @@ def rollout(report: Report) -> None:
         rows: list[Replica | Gateway] = [*gateways]
         rows += [*(replace(one, endpoint=None) if gateways else one for one in replicas)]
         _table([[_outcome(one), *_place(one), one.endpoint or ""] for one in rows])
+        for served in (one for one in report.traffic or () if one.service == service):
+            write(f"  Meanwhile {served}.")
         if example := next((one for one in rows if one.curl), None):
             write("  Try it:")
             write(f"    {example.curl}")
@@ -146,6 +148,8 @@ def _planned(one: Replica | Gateway, has_batches: bool) -> list[Part]:
 
 
 def _outcome(replica: Replica | Gateway) -> tuple[str, str]:
+    if isinstance(replica, Replica) and replica.canary:
+        return "canary", "yellow"
     if replica.result == "done" and replica.reasons == ("restarted",):
         return "restarted", "green"
     if replica.result == "done":

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from infdeploy.operations.reports.results import Change, Report, Run
+from infdeploy.operations.reports.results import Change, Report, Run, Served
 from infdeploy.operations.session.opening import observe, open_session
 from infdeploy.operations.session.records import read_records
 from infdeploy.planning.rollback import Entry
@@ -30,7 +30,7 @@ def history(fleet: Fleet, *, last: int | None = None) -> Report:
 
 def _run(entries: Sequence[Entry]) -> Run:
     by_replica: dict[tuple[str, str], Change] = {}
-    for entry in entries:
+    for entry in (entry for entry in entries if entry.action != "watch"):
         earlier = by_replica.get((entry.host, entry.name))
         if entry.is_revert and earlier:
             change = replace(earlier, outcome="rolled_back" if entry.outcome == "done" else "failed")
@@ -42,7 +42,14 @@ def _run(entries: Sequence[Entry]) -> Run:
             )
         by_replica[entry.host, entry.name] = change
     first, made = min(entries, key=lambda entry: entry.at), tuple(by_replica.values())
-    outcome = min((change.outcome for change in made), key=_OUTCOMES.index)
+    outcome = min((change.outcome for change in made), key=_OUTCOMES.index, default="done")
+    traffic = {entry.service: Served(entry.service, **entry.traffic) for entry in entries if entry.traffic}
     return Run(
-        first.run, first.by, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(first.at)), first.command, outcome, made
+        first.run,
+        first.by,
+        time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(first.at)),
+        first.command,
+        outcome,
+        made,
+        tuple(traffic.values()),
     )

@@ -24,11 +24,13 @@ def up(
     force: bool = False,
     adopt: bool = False,
     strict: bool = False,
+    canary: bool = False,
     on_event: OnEvent = ignore,
 ) -> Report:
     """Makes the fleet match the files. Nothing is stopped until every host is staged.
 
-    With `strict`, a warning that is known beforehand counts as an error, and nothing is changed.
+    With `strict`, a warning that is known beforehand counts as an error, and nothing is changed. With `canary`, each
+    service stops after its first batch.
     """
     findings = Findings()
     project, roles = load(fleet, findings, prune, force)
@@ -44,7 +46,7 @@ def up(
         session.set_damage_aside()
         errors_before = findings.errors_reported
         planned = plan_run(session, roles, secrets, refresh, adopt)
-        rollout = Rollout(session, planned.rollout, secrets)
+        rollout = Rollout(session, planned.rollout, secrets, holds_canaries=canary)
         if strict:
             findings.promote_warnings()
         if findings.errors_reported == errors_before and stage(session, planned.upstream, planned.supplies, secrets):

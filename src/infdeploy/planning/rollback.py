@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar
 
 from infdeploy.planning.stored import from_stored
 
 if TYPE_CHECKING:
     from infdeploy.hostside.shared.records import HistoryLine
+    from infdeploy.hostside.shared.watching import TrafficFigures
 
 Key = TypeVar("Key")
 
@@ -36,6 +37,8 @@ class Entry:
     changes: Sequence[str] = ()
     cause: str | None = None
     is_revert: bool = False
+    traffic: TrafficFigures | None = None
+    canary: str | None = None
 
     @classmethod
     def from_json(cls, host: str, stored: HistoryLine) -> Entry:
@@ -59,7 +62,12 @@ def standing_transitions(entries: Iterable[Entry]) -> list[Transition]:
     """
     standing: list[Transition] = []
     cut_short: Transition | None = None
-    for entry in (entry for entry in entries if entry.action in ("switch", "remove")):
+    for entry in entries:
+        if entry.canary == "promoted" and standing:
+            # The run that went on from a canary has made it its own, so one rollback takes back both.
+            standing[-1] = replace(standing[-1], run=entry.run)
+        if entry.action not in ("switch", "remove"):
+            continue
         transition = Transition(entry.run, entry.at, entry.previous, entry.release)
         last = standing[-1] if standing else None
         if entry.outcome == "interrupted":
@@ -94,7 +102,8 @@ def undo_targets(by_replica: Mapping[Key, Sequence[Entry]]) -> dict[Key, str | N
 
 def _takes_back(entry: Entry, last: Transition) -> bool:
     if entry.is_revert:
-        return last.run == entry.run
+        # A canary is reverted by a later run than its own.
+        return last.run == entry.run or (last.before, last.after) == (entry.release, entry.previous)
     return entry.command == UNDO and last.before == entry.release
 
 

@@ -44,6 +44,8 @@ class Turn:
     # The turns of replicas that hold its GPUs or port: those that are going, and those whose update frees them.
     displaces: tuple[Turn, ...] = ()
     follows: tuple[Turn, ...] = ()
+    # An earlier run took it, and left the judgement to this one.
+    is_canary: bool = False
 
     @property
     def lead(self) -> Step:
@@ -69,9 +71,8 @@ class Turn:
     @property
     def is_worth_reverting(self) -> bool:
         """One that was down before is better left up, and a restart or a new secret has nothing to go back to."""
-        # A canary is on the new release by now, and may be sick of it.
-        was_serving = (move.step.was_serving or move.step.action == "none" for move in self.moves if move.took_requests)
-        return self.changes_release and any(was_serving)
+        was_serving = any(move.step.was_serving for move in self.moves if move.took_requests)
+        return self.changes_release and (was_serving or (self.is_canary and not self.creates))
 
     @cached_property
     def stops(self) -> frozenset[ReplicaKey]:
@@ -97,12 +98,13 @@ class Turn:
         return Turn(tuple(Move(move.step, move.target, None) for move in self.moves), "withdraw")
 
     def as_canary(self) -> Turn | None:
-        """Returns the turn that an earlier run took, if this one keeps a replica which that run held as a canary."""
+        """Returns the turn that an earlier run took, if it held this replica as a canary and the files still agree."""
         canaries = [move.step.deployed.canary if move.step.deployed else None for move in self.moves]
-        if self.goal != "keep" or not any(canaries):
+        if self.goal not in ("keep", "run") or self.changes_release or not any(canaries):
             return None
         sources = [canary.previous if canary else None for canary in canaries]
-        return Turn(tuple(replace(move, source=one) for move, one in zip(self.moves, sources, strict=True)), "run")
+        moves = tuple(replace(move, source=one) for move, one in zip(self.moves, sources, strict=True))
+        return Turn(moves, "run", is_canary=True)
 
     def making_way(self) -> Turn:
         return Turn(self.moves, "make way")
@@ -134,8 +136,9 @@ def make_turns(steps: Sequence[Step]) -> list[Turn]:
         follows = dict.fromkeys(by_place[step.host, name] for step in steps for name in step.follows)
         if turn.goal not in ("run", "keep") or not (displaces or follows):
             return turn
-        others = (tuple(one for one in found if one is not turn) for found in (displaces, follows))
-        return Turn(turn.moves, turn.goal, False, *others)
+        displaces.pop(turn, None)
+        follows.pop(turn, None)
+        return replace(turn, displaces=tuple(displaces), follows=tuple(follows))
 
     return list(map(tied, turns))
 

@@ -25,10 +25,9 @@ from ..system.threads import meanwhile
 from . import versions
 
 if TYPE_CHECKING:
-    from ..shared.facts import SeenCanary
-    from ..shared.watching import CanaryNote
     from ..shared.facts import (
         Question,
+        SeenCanary,
         SeenDeviation,
         SeenHost,
         SeenListener,
@@ -37,6 +36,7 @@ if TYPE_CHECKING:
         UsableDocker,
     )
     from ..shared.records import ReplicaState, StoredRelease
+    from ..shared.watching import CanaryNote
 
 _HEALTH_TIMEOUT = 25
 _PORTS_PER_SERVICE = 256

@@ -8,8 +8,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal, Mapping, Sequence, TypedDict
 
 if TYPE_CHECKING:
-    from .watching import CanaryNote
     from .records import Launch, ReplicaState, StoredGatewayRelease, StoredMember, StoredProbe, StoredRelease
+    from .watching import CanaryNote
 
 
 class Needs(TypedDict):

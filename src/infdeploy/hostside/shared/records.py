@@ -11,8 +11,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal, Mapping, Sequence, TypedDict, Union, final
 
 if TYPE_CHECKING:
-    from .watching import TrafficFigures
     from typing_extensions import NotRequired, ReadOnly
+
+    from .watching import TrafficFigures
 
 
 class Identity(TypedDict):

@@ -66,6 +66,8 @@ class Replica:
     # A replica that spans hosts has an entry for each, with all its hosts in the order of their ranks.
     rank: int | None = None
     nodes: tuple[str, ...] = ()
+    # It runs the new release ahead of the rest of its service, since an `up --canary`.
+    canary: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,21 @@ class Gateway:
     result: Result | None = None
     endpoint: str | None = None
     curl: str | None = None
+
+
+@dataclass(frozen=True)
+class Served:
+    """Says what clients got from the replicas of a service that a run changed, and from the others meanwhile."""
+
+    service: str
+    requests: int
+    failures: int
+    old_requests: int
+    old_failures: int
+
+    def __str__(self) -> str:
+        new, old = f"{self.failures} of {self.requests}", f"{self.old_failures} of {self.old_requests}"
+        return f"the new release failed {new} requests, and the old one {old}"
 
 
 @dataclass(frozen=True)
@@ -106,6 +123,7 @@ class Run:
     # One of done, rolled_back, failed and interrupted.
     outcome: str
     changes: tuple[Change, ...]
+    traffic: tuple[Served, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -154,6 +172,7 @@ class Report(Outcome):
     garbage: tuple[Garbage, ...] | None = None
     gateways: tuple[Gateway, ...] | None = None
     history: tuple[Run, ...] | None = None
+    traffic: tuple[Served, ...] | None = None
 
     @property
     def has_changes(self) -> bool:

@@ -62,6 +62,9 @@ class Guard:
         """Returns the replicas that are believed to serve. That is good for choosing a batch, and for nothing more."""
         return {key for name in services if name in self._services for key in list(self._services[name].serving)}
 
+    def is_withdrawn(self, turn: Turn) -> bool:
+        return bool(turn.stops) and turn.stops <= self._services[turn.service].withdrawn
+
     def still_sick(self, turn: Turn) -> set[ReplicaKey]:
         """Returns those of a turn's replicas that were found sick, or withdrawn for failing, and do not generate now."""
         sick = [move.step.key for move in turn.moves if move.step.is_sick and move.took_requests and not turn.is_revert]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from infdeploy.hostside import calls
@@ -49,20 +50,33 @@ class Lookout:
         self._session, self._traffic, self._service = session, traffic, service
         self._on_condemned, self._eject = on_condemned, eject
         self._settings = session.project.rollout_of(service)
-        self._replicas = [key for key, _ in takers_of_requests(session.project, session.facts) if key.service == service]
         self.meter, self.record = Meter(session, service, {}), Record()
         self._reading = threading.Lock()
         # The turns whose release is in service, and those of them that are to leave it.
         self._changed: dict[ReplicaKey, Turn] = {}
         self._failing: dict[Turn, None] = {}
         self._ejected: set[Turn] = set()
-        self._has_changed = False
+        self.has_changed = False
         self._condemned = threading.Event()
+
+    @cached_property
+    def _replicas(self) -> list[ReplicaKey]:
+        takers = takers_of_requests(self._session.project, self._session.facts)
+        return [key for key, _ in takers if key.service == self._service]
+
+    @property
+    def is_condemned(self) -> bool:
+        return self._condemned.is_set()
 
     @property
     def figures(self) -> TrafficFigures:
         new, old = self.record.new, self.record.old
-        return {"requests": new.requests, "failures": new.failures, "old_requests": old.requests, "old_failures": old.failures}
+        return {
+            "requests": new.requests,
+            "failures": new.failures,
+            "old_requests": old.requests,
+            "old_failures": old.failures,
+        }
 
     def resume(self, canaries: Sequence[Turn], note: CanaryNote) -> None:
         """Goes on from where the run that held these canaries left off."""
@@ -80,7 +94,7 @@ class Lookout:
                 self._changed.pop(key, None)
         elif state is State.ROUTING and turn.goal == "run" and not turn.is_revert:
             self._changed |= dict.fromkeys(turn.starts, turn)
-            self._has_changed = True
+            self.has_changed = True
 
     def is_in_service(self, turn: Turn) -> bool:
         return any(self._changed.get(key) is turn for key in turn.starts)
@@ -89,9 +103,7 @@ class Lookout:
         """Counts requests until the run ends, in a thread of its own, as a batch may take many minutes."""
         while True:
             is_busy = self._count()
-            for turn in [turn for turn in list(self._failing) if turn not in self._ejected]:
-                if self._eject(turn):
-                    self._ejected.add(turn)
+            self._eject_the_failing()
             if until.wait(BUSY_SECONDS if is_busy and self.meter.gateways else QUIET_SECONDS):
                 return
 
@@ -110,6 +122,7 @@ class Lookout:
             self._session.findings.extend([failure.at(self._service)])
             self._on_condemned()
         self._count()
+        self._eject_the_failing()
 
     def serve_a_while(self) -> None:
         """Lets the changed replicas serve for `rollout.watch`, and shows how they do."""
@@ -133,6 +146,11 @@ class Lookout:
         message = f"nothing was learnt of the new release of {self._service} {when}: {why}"
         self._session.findings.warn("no-traffic", message, fix)
 
+    def _eject_the_failing(self) -> None:
+        for turn in list(self._failing):
+            if turn not in self._ejected and self._eject(turn):
+                self._ejected.add(turn)
+
     def _count(self) -> bool:
         """Reads the meter, and judges. Returns whether there were requests."""
         with self._reading:
@@ -142,8 +160,10 @@ class Lookout:
             turns = {member_name(key.host, key.slot): turn for key, turn in dict(self._changed).items()}
             new = sum((one for name, one in interval.served.items() if name in turns), Tally())
             old = sum((one for name, one in interval.served.items() if name not in turns), Tally())
-            self.record.before_the_run += sum((one for name, one in interval.earlier.items() if name not in turns), Tally())
-            if self._has_changed:
+            self.record.before_the_run += sum(
+                (one for name, one in interval.earlier.items() if name not in turns), Tally()
+            )
+            if self.has_changed:
                 self.record.add(new, old)
             else:
                 self.record.before_the_change += old
@@ -175,7 +195,9 @@ class Lookout:
                 if not call(step.host, step.name, calls.is_same_process, step.name):
                     return f"has stopped or been started again on {step.host}" if turn.spans_hosts else "has crashed"
             except HostFailure as failure:
-                raise HostFailure(failure.code, f"on {step.host}: {failure.message}", failure.fix, failure.log) from None
+                raise HostFailure(
+                    failure.code, f"on {step.host}: {failure.message}", failure.fix, failure.log
+                ) from None
         return None
 
     def _fault_of(self, turn: Turn) -> str | None:

@@ -15,6 +15,7 @@ from infdeploy.planning.turns import Goal
 _RESULTS: Mapping[State, Result] = {
     State.DONE: "done",
     State.RESTORED: "rolled_back",
+    State.WITHDRAWN: "failed",
     State.FAILED: "failed",
     State.UNROUTED: "failed",
     State.LOST: "failed",
@@ -53,7 +54,9 @@ class Outcomes:
                 if move.step is turn.lead:
                     outcome = replace(outcome, answers=proof["answers"], speed=proof["speed"])
             self.by_replica[move.step.key] = outcome
-            if result != "done":
+            if ended.state is State.WITHDRAWN:
+                self._on_event(Event(move.step.host, move.step.name, "withdrawn", "it fails its requests", "bad"))
+            elif result != "done":
                 self._on_event(Event(move.step.host, move.step.name, result.replace("_", " "), ended.cause, "bad"))
             elif turn.goal != "keep" or proof:
                 self._on_event(Event(move.step.host, move.step.name, _PHASES[turn.goal], _remark(ended), "good"))

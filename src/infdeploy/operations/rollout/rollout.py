@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
+from functools import partial
 
 from infdeploy.operations.rollout.foresight import RolloutPlan
 from infdeploy.operations.rollout.gateways import Gateways
 from infdeploy.operations.rollout.guard import Guard
+from infdeploy.operations.rollout.lookout import Lookout
 from infdeploy.operations.rollout.outcomes import Outcomes
+from infdeploy.operations.rollout.probation import Probation
 from infdeploy.operations.rollout.procedure import Procedure
 from infdeploy.operations.rollout.states import State
 from infdeploy.operations.rollout.traffic import Traffic
 from infdeploy.operations.session.parallel import by_item, in_parallel
 from infdeploy.operations.session.session import Session
 from infdeploy.planning.batches import Queue
+from infdeploy.planning.steps import ReplicaKey
 from infdeploy.planning.turns import Turn, entangled_services
 from infdeploy.project.secrets import SecretSource
 
@@ -25,7 +29,9 @@ _FAILURES = (State.RESTORED, State.FAILED, State.UNROUTED, State.LOST)
 
 
 class Rollout:
-    def __init__(self, session: Session, plan: RolloutPlan, secrets: Mapping[SecretSource, str]) -> None:
+    def __init__(
+        self, session: Session, plan: RolloutPlan, secrets: Mapping[SecretSource, str], holds_canaries: bool = False
+    ) -> None:
         self._session, self._plan, self._secrets = session, plan, secrets
         self._traffic = Traffic(session, secrets)
         self._guard = Guard(session, self._traffic, plan)
@@ -33,53 +39,97 @@ class Rollout:
         self.outcomes = Outcomes(plan.steps, session.on_event)
         self._services = sorted({turn.service for turn in plan.turns} | {one.service for one in session.gateways})
         self._leaving = [turn for turn in plan.turns if turn.goal in ("pause", "remove")]
-        # The services that take no further turn forward.
+        lookouts = {
+            name: Lookout(session, self._traffic, name, partial(self._halt, name), self._eject)
+            for name in self._services
+        }
+        self.probation = Probation(session, plan, lookouts, holds_canaries)
         self._failed: set[str] = set()
         # How each turn that starts a release has ended, unless it has been taken back since.
-        self._standing: dict[Turn, State] = {}
+        self._standing = dict.fromkeys(self.probation.earlier_canaries, State.DONE)
         # How it went with each leaving replica that was stopped early, for its GPUs or port.
         self._made_way: dict[Turn, State] = {}
         self._way_locks = {turn: threading.Lock() for turn in self._leaving}
+        # A lookout may want a replica withdrawn just as its revert begins. One turn waits for the other.
+        self._replica_locks = {step.key: threading.Lock() for step in plan.steps}
+        self._in_turn: set[ReplicaKey] = set()
 
     def run(self) -> None:
-        if not self.gateways.stage():
-            return
+        if self.gateways.stage():
+            self.probation.around(self._roll_out)
+            self.probation.keep_records(self._standing, self._failed)
+
+    @property
+    def _stopped(self) -> set[str]:
+        """Returns the services that take no further turn forward."""
+        return self._failed | self.probation.held.keys()
+
+    def _roll_out(self) -> None:
         in_parallel(self._roll, entangled_services(self._plan.turns, self._services))
         self._start_followers()
+        self._look_back(self._services)
         self._revert_failed_services()
         self._each(self._settle, self._leaving)
         self._each(self._remove_spare_ranks, [turn for turn, state in self._standing.items() if state is State.DONE])
         # Hosts outside `--limit` that were only asked for a witness are no gateway's concern.
         serving = sorted(key for key in self._guard.serving(set(self._services)) if key.host in self._session.facts)
-        self.gateways.tidy(self._failed, serving)
+        self.gateways.tidy(self._stopped, serving)
 
     def _roll(self, services: Set[str]) -> None:
         for service in sorted(services):
             if not self.gateways.open(service):
                 self._halt(service)
-        turns = [turn for turn in self._plan.turns if turn.service in services - self._failed]
+            else:
+                self.probation.judge_earlier_canaries(service)
+        turns = [turn for turn in self._plan.turns if turn.service in services - self._stopped]
         kept = self._each(self._go_forward, [turn for turn in turns if turn.goal == "keep"])
         broken = [turn.restarting("it does not answer") for turn, state in kept.items() if state is State.BROKEN]
         waiting = [*broken, *(turn for turn in turns if turn.goal == "run" and not turn.follows)]
-        for turn in self._in_batches(waiting, services, self._start, self._failed):
+        for turn in self._in_batches(waiting, services, self._start, lambda: self._stopped, self._after_batch):
             self._report_held(turn)
+
+    def _after_batch(self, batch: Sequence[Turn], waiting: Sequence[Turn]) -> None:
+        for service in sorted({turn.service for turn in batch} - self._failed):
+            own = (turn for turn in self._plan.turns if turn.service == service and turn.goal != "keep")
+            is_last = all(turn in self._standing or turn in self._made_way for turn in own)
+            self.probation.after_batch(service, [turn for turn in batch if turn.service == service], is_last)
+        self._look_back({turn.service for turn in waiting} - self._stopped)
+
+    def _look_back(self, services: Iterable[str]) -> None:
+        lookouts = [self.probation.lookouts[name] for name in sorted(services) if name not in self._failed]
+        in_parallel(Lookout.look_back, [one for one in lookouts if one.has_changed])
+
+    def _eject(self, turn: Turn) -> bool:
+        """Takes a replica that fails its requests out of service. Returns False if that has to be tried again."""
+        if turn.lead.key in self._in_turn or not self._traffic.can_withdraw(turn.lead):
+            return False
+        with self._replica_locks[turn.lead.key]:
+            is_in_service = self.probation.lookouts[turn.service].is_in_service(turn)
+            return not is_in_service or self._carry_out(turn.withdrawing()) is not State.HELD
 
     def _start_followers(self) -> None:
         """Starts the new replicas whose GPUs or ports an update has now given up."""
         followers = [turn for turn in self._plan.turns if turn.goal == "run" and turn.follows]
-        ready = [turn for turn in followers if self._failed.isdisjoint(one.service for one in (turn, *turn.follows))]
+        ready = [turn for turn in followers if self._stopped.isdisjoint(one.service for one in (turn, *turn.follows))]
+        self._look_back({turn.service for turn in ready})
+        ready = [turn for turn in ready if turn.service not in self._failed]
         for turn, state in self._each(self._start, ready).items():
             if state is State.HELD:
                 self._report_held(turn)
 
     def _in_batches(
-        self, turns: Iterable[Turn], services: Set[str], take: Callable[[Turn], State], halted: Set[str]
+        self,
+        turns: Iterable[Turn],
+        services: Set[str],
+        take: Callable[[Turn], State],
+        halted: Callable[[], Set[str]],
+        after_batch: Callable[[Sequence[Turn], Sequence[Turn]], None] | None = None,
     ) -> list[Turn]:
         """Takes turns until their service is among the `halted`. Returns those that the rule never allowed."""
         sizes = {service: self._plan.sizes[service] for service in sorted(services & self._plan.sizes.keys())}
         queue = Queue(tuple(turns), sizes)
         held: list[Turn] = []
-        while (queue := queue.without(halted)).waiting:
+        while (queue := queue.without(halted())).waiting:
             batch, later = queue.next_batch(self._guard.serving(services))
             refused = [turn for turn, state in self._each(take, batch).items() if state is State.HELD]
             held += refused
@@ -88,7 +138,9 @@ class Rollout:
             else:
                 # A replica that has just had its turn may be the one that the others were waiting for.
                 queue, held = later.adding(held), []
-        return [turn for turn in held if turn.service not in halted]
+                if after_batch:
+                    after_batch(batch, queue.waiting)
+        return [turn for turn in held if turn.service not in halted()]
 
     def _start(self, turn: Turn) -> State:
         for leaver in turn.displaces:
@@ -133,7 +185,11 @@ class Rollout:
                 halted.add(service)
             return state
 
-        held = [updates[turn] for turn in self._in_batches(updates, {service}, take_back, halted)]
+        # Those that have been withdrawn serve nobody, so `serial` is no reason for them to wait.
+        withdrawn = [turn for turn in updates if self._guard.is_withdrawn(turn)]
+        gone_back = [turn for turn, state in self._each(take_back, withdrawn).items() if state is not State.HELD]
+        waiting = [turn for turn in updates if turn not in gone_back]
+        held = [updates[turn] for turn in self._in_batches(waiting, {service}, take_back, lambda: halted)]
         if not halted:
             # Last, since they carry the load meanwhile.
             created = self._each(self._take_back, [turn for turn in changed if turn.creates and not turn.follows])
@@ -155,7 +211,7 @@ class Rollout:
         """Removes a replica last, and only if what replaces it has come up."""
         if leaver not in self._made_way:
             is_orphan = leaver.service not in self._session.project.service_names
-            if leaver.service in self._failed or (is_orphan and self._failed):
+            if leaver.service in self._stopped or (is_orphan and self._stopped):
                 return None
             state = self._take(leaver)
             if state is State.HELD:
@@ -180,8 +236,16 @@ class Rollout:
         return state
 
     def _take(self, turn: Turn) -> State:
+        self._in_turn.add(turn.lead.key)
+        try:
+            with self._replica_locks[turn.lead.key]:
+                return self._carry_out(turn)
+        finally:
+            self._in_turn.discard(turn.lead.key)
+
+    def _carry_out(self, turn: Turn) -> State:
         procedure = Procedure(self._session, self._traffic, self._guard, self._secrets, turn)
-        procedure.run()
+        procedure.run(self.probation.lookouts[turn.service].note)
         self.outcomes.note(procedure)
         return procedure.state
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from infdeploy.hostside.shared.addresses import authority
 from infdeploy.hostside.shared.inference import ROUTES, request_body
 from infdeploy.hostside.shared.layout import Layout
-from infdeploy.operations.reports.results import Gateway, Replica, Report, Result
+from infdeploy.operations.reports.results import Gateway, Replica, Report, Result, Served
 from infdeploy.operations.rollout.foresight import RolloutPlan
 from infdeploy.operations.rollout.outcomes import StepOutcome
 from infdeploy.operations.rollout.rollout import Rollout
@@ -64,10 +64,17 @@ def of_rollout(session: Session, rollout: Rollout) -> Report:
         for step, result in results.items()
     ]
     fronts = {gateway.service: gateway for gateway in reversed(gateways) if gateway.endpoint}
+    canaries = {move.step.key for turns in rollout.probation.held.values() for turn in turns for move in turn.moves}
+    replicas = (
+        replace(_outcome(session, one, fronts.get(one.step.service)), canary=one.step.key in canaries)
+        for one in outcomes
+    )
+    figures = {service: lookout.figures for service, lookout in rollout.probation.lookouts.items()}
     return Report(
+        traffic=tuple(Served(service, **one) for service, one in figures.items() if any(one.values())) or None,
         findings=tuple(session.findings),
         source=session.project.source,
-        replicas=tuple(_outcome(session, one, fronts.get(one.step.service)) for one in outcomes),
+        replicas=tuple(replicas),
         gateways=tuple(gateways) or None,
         run=session.run["run"],
         boot_commands={
@@ -82,6 +89,7 @@ def _replica(step: Step) -> Replica:
     # The released reports call a pause a removal.
     action = "remove" if step.action == "pause" else step.action
     replica = Replica(step.service, step.host, step.slot, step.name, action, port, gpus, release_id, step.reasons)
+    replica = replace(replica, canary=bool(step.deployed and step.deployed.canary))
     if not release or not release.group:
         return replica
     return replace(replica, rank=release.group["rank"], nodes=release.nodes, port=None if release.is_follower else port)

@@ -95,7 +95,13 @@ class Session:
         def of(kind: str) -> list[str]:
             return [name for role in roles for name in role.metrics.get(kind, ())]
 
-        return {"running": of("running"), "waiting": of("waiting"), "kv_use": of("kv_use"), "progress": of("progress"), "responses": of("responses")}
+        return {
+            "running": of("running"),
+            "waiting": of("waiting"),
+            "kv_use": of("kv_use"),
+            "progress": of("progress"),
+            "responses": of("responses"),
+        }
 
     def observe(self, names: Iterable[str], lock: bool = False) -> bool:
         """Connects to these hosts and gathers their facts. Returns False if the run must not go on."""
