@@ -22,12 +22,15 @@ Environment:
   STANDIN_TOKEN_SECONDS    how long each token takes
   STANDIN_FAULT            faults, separated by commas
   STANDIN_FAULT_FILE       a file with more faults, read again for every request
+  STANDIN_LATE_FAULT       SECONDS:FAULT, a fault that begins that long after loading; "exit" ends the process then
+  STANDIN_LONGEST_BODY     it runs out of GPU memory on a request of more bytes than this
 
 Faults:
   crash        runs out of GPU memory at the end of loading, and buries the cause in noise
   exit0        exits 0 at the end of loading
   never-ready  answers 503 for ever
   hang         is healthy, but never answers a generation
+  cut          closes a stream after its first token
   error        is healthy, but answers a generation with 500
   busy         never gets round to a generation, but counts other requests and their tokens
   full         is like busy, but answers 503 at once
@@ -186,6 +189,13 @@ class Bootstrap(socketserver.ThreadingTCPServer):
         request.sendall(json.dumps(self.rooms[int(request.recv(99))].get(timeout=10)).encode())
 
 
+def begin_fault(fault):
+    if fault == "exit":
+        log(OUT_OF_MEMORY)
+        os._exit(1)
+    os.environ["STANDIN_FAULT"] = fault
+
+
 class Engine(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
@@ -197,6 +207,7 @@ class Engine(socketserver.ThreadingTCPServer):
         self.loaded, self.first_faults = False, faults()
         self.ranks = Ranks()
         self.generating, self.responses = set(), set()
+        self.answered = collections.Counter()
         self.requests = collections.deque(maxlen=1000)
         host = option("--host") or os.environ.get("HOST") or "127.0.0.1"
         port = option("--port") or os.environ.get("PORT") or 8000
@@ -233,6 +244,9 @@ class Engine(socketserver.ThreadingTCPServer):
             log("INFO Shutting down")
             os._exit(0)
         self.loaded = True
+        if late := os.environ.get("STANDIN_LATE_FAULT"):
+            delay, fault = late.split(":")
+            threading.Timer(float(delay), begin_fault, [fault]).start()
         log("INFO Waiting for workers" if "never-ready" in faults() else "INFO Application startup complete.")
 
 
@@ -242,6 +256,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format, *args):
         log("INFO " + format % args)
+
+    def send_response(self, code, message=None):
+        self.server.answered[self.command, code // 100] += 1
+        super().send_response(code, message)
 
     def do_GET(self):
         stored = {f"/v1/responses/{one}": self.health for one in list(self.server.responses)}
@@ -344,7 +362,10 @@ class Handler(BaseHTTPRequestHandler):
             "sglang:num_running_reqs": running,
             "sglang:num_queue_reqs": 0,
         }
-        self.reply("".join(f"# TYPE {name} gauge\n{name}{labels} {value:.1f}\n" for name, value in gauges.items()))
+        lines = [f"# TYPE {name} gauge\n{name}{labels} {value:.1f}\n" for name, value in gauges.items()]
+        for (method, status), count in list(self.server.answered.items()):
+            lines.append(f'http_requests_total{{method="{method}",status="{status}xx"}} {count:.1f}\n')
+        self.reply("".join(lines))
 
     def models(self):
         name = "another-model" if "swapped" in self.faults - self.server.first_faults else self.model
@@ -393,6 +414,8 @@ class Handler(BaseHTTPRequestHandler):
     def generate(self):
         if self.body.get("crash"):
             os._exit(1)
+        if int(self.headers["Content-Length"]) > float(os.environ.get("STANDIN_LONGEST_BODY", "inf")):
+            begin_fault("exit")
         self.server.generating.add(self)
         try:
             if self.hung():
@@ -448,6 +471,9 @@ class Handler(BaseHTTPRequestHandler):
         for token in tokens:
             time.sleep(seconds("STANDIN_TOKEN_SECONDS") + 0.03 * ("slow" in self.faults))
             self.send_event(json.dumps(self.completion(token, None)))
+            if "cut" in self.faults:
+                self.close_connection = True
+                return
         last = self.completion("", finish)
         self.send_event(json.dumps(last))
         if (self.body.get("stream_options") or {}).get("include_usage"):

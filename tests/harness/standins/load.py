@@ -3,10 +3,12 @@
 
 Usage: load.py HOST PORT CLIENTS EXPECTED. The key, if any, is read from the file $KEY_FILE for every request.
 $MODEL, if set, names the model. $PAUSE is the seconds between connecting and asking, as on a slow link.
+With $LONG_EVERY, one request in that many has a prompt of a megabyte.
 A request is lost unless it is answered 200, ends with [DONE], and its text holds EXPECTED. None is sent again.
 """
 
 import http.client
+import itertools
 import json
 import os
 import select
@@ -20,13 +22,14 @@ NAMED = {"model": os.environ["MODEL"]} if "MODEL" in os.environ else {}
 QUESTION = {"messages": [{"role": "user", "content": "What is the capital of France?"}], "temperature": 0}
 
 
-def request(host, port, expected):
+def request(host, port, expected, is_long):
     headers = {"Content-Type": "application/json"}
     if "KEY_FILE" in os.environ:
         headers["Authorization"] = "Bearer " + Path(os.environ["KEY_FILE"]).read_text()
     connection = http.client.HTTPConnection(host, port, timeout=60)
     try:
-        body = json.dumps({**QUESTION, **NAMED, "max_tokens": 10, "stream": True})
+        messages = [{"role": "system", "content": "Be brief. " * 100_000}] * is_long + QUESTION["messages"]
+        body = json.dumps({**QUESTION, "messages": messages, **NAMED, "max_tokens": 10, "stream": True})
         connection.connect()
         time.sleep(float(os.environ.get("PAUSE", "0")))
         connection.request("POST", "/v1/chat/completions", body, headers)
@@ -42,11 +45,12 @@ def request(host, port, expected):
 
 def main():
     host, port, clients, expected = sys.argv[1:]
-    outcomes, stop = [], threading.Event()
+    outcomes, stop, numbers = [], threading.Event(), itertools.count(1)
 
     def client():
         while not stop.is_set():
-            outcomes.append(request(host, int(port), expected))
+            is_long = "LONG_EVERY" in os.environ and next(numbers) % int(os.environ["LONG_EVERY"]) == 0
+            outcomes.append(request(host, int(port), expected, is_long))
             if outcomes[-1]:
                 time.sleep(0.1)
 

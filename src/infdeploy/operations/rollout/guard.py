@@ -66,7 +66,7 @@ class Guard:
         return bool(turn.stops) and turn.stops <= self._services[turn.service].withdrawn
 
     def still_sick(self, turn: Turn) -> set[ReplicaKey]:
-        """Returns those of a turn's replicas that were found sick, or withdrawn for failing, and do not generate now."""
+        """Returns those of a turn's replicas that were found sick or were withdrawn, and do not generate now."""
         sick = [move.step.key for move in turn.moves if move.step.is_sick and move.took_requests and not turn.is_revert]
         sick += sorted(turn.stops & self._services[turn.service].withdrawn)
         return {key for key in sick if ask_to_generate(self._session, key, _SECOND_CHANCE_SECONDS) == "mute"}

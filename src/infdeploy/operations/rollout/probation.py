@@ -45,7 +45,8 @@ class Probation:
 
         changing = {turn.service for turn in (*self._plan.turns, *self.earlier_canaries) if turn.goal == "run"}
         watches = [partial(self.lookouts[service].keep_watch, has_ended) for service in sorted(changing)]
-        in_parallel(lambda work: work(), [roll_out_and_end, *watches])
+        jobs: list[Callable[[], None]] = [roll_out_and_end, *watches]
+        in_parallel(lambda job: job(), jobs)
 
     def judge_earlier_canaries(self, service: str) -> None:
         """Judges a service's canaries by what they have served since they were held."""
@@ -59,7 +60,7 @@ class Probation:
             self.held[service] = canaries
 
     def after_batch(self, service: str, batch: Sequence[Turn], is_last: bool) -> None:
-        """Has a service's first batch watched, and held if that was asked for. `is_last` if no turn of any kind is left."""
+        """Has a service's first batch watched, and held if that was asked for, unless nothing else is left."""
         lookout = self.lookouts[service]
         new = [turn for turn in batch if turn.lead.spec and turn.changes_release and lookout.is_in_service(turn)]
         had_clients = any(key.service == service for key in self._plan.capacity.serving)
