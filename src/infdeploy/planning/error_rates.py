@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 # The chance that a bound on a share is ever wrong, however often it is looked at, if requests fail independently.
-_RISK = 1e-5
+# It is this small because they do not: a server tends to fail several at once.
+_RISK = 1e-8
 # Fewer of the old release's requests than this say too little, and earlier ones are added.
 _ENOUGH_TO_COMPARE = 100
 
@@ -44,6 +45,9 @@ class Tally:
         mixture = math.lgamma(failed + 0.5) + math.lgamma(served + 0.5) - math.lgamma(self.requests + 1)
         likelihood = failed * math.log(share) + served * math.log1p(-share)
         return mixture - math.log(math.pi) - likelihood > -math.log(_RISK)
+
+    def is_surely_above(self, share: float) -> bool:
+        return self.share > share and self.rules_out(share)
 
     def highest_share(self) -> float:
         """Returns the highest share of failures that these requests do not rule out. With no requests, it is 0."""
@@ -89,12 +93,15 @@ class Record:
     def excess(self, max_errors: float) -> Excess | None:
         """Returns the evidence, if in some stretch up to now the new share is above the old by more than this."""
         for earlier_new, earlier_old in self._starts():
-            new = self.new - earlier_new
-            if new.share <= max_errors:
+            new, at_the_same_time = self.new - earlier_new, self.old - earlier_old
+            old = self._old_to_compare(at_the_same_time)
+            # The cheap half of the test, which nearly always settles it.
+            if not new.is_surely_above(old.share + max_errors):
                 continue
-            old = self._old_to_compare(self.old - earlier_old)
-            allowed = old.highest_share() + max_errors
-            if new.share > allowed and new.rules_out(allowed):
+            # What hits both releases at once, such as requests that no replica can take, is not the new one's fault.
+            if at_the_same_time.share > old.highest_share():
+                old = at_the_same_time
+            if new.is_surely_above(old.highest_share() + max_errors):
                 return Excess(new, old)
         return None
 
@@ -107,6 +114,4 @@ class Record:
     def _old_to_compare(self, at_the_same_time: Tally) -> Tally:
         in_the_run = self.old + self.before_the_change
         wider = [one for one in (at_the_same_time, self.old, in_the_run) if one.requests >= _ENOUGH_TO_COMPARE]
-        chosen = wider[0] if wider else in_the_run + self.before_the_run
-        # What hits both releases at once, such as a burst of requests that no replica can take, is not the new one's.
-        return at_the_same_time if at_the_same_time.share > chosen.highest_share() else chosen
+        return wider[0] if wider else in_the_run + self.before_the_run

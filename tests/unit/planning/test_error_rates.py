@@ -17,9 +17,9 @@ def excess(*intervals, **earlier):
 def test_a_few_failures_are_no_proof_and_many_are():
     assert not excess(((3, 1), (1000, 0)))
     assert not excess(((3, 3), (1000, 0)))
-    assert excess(((6, 6), (1000, 0))).new == Tally(6, 6)
+    assert excess(((8, 8), (1000, 0))).new == Tally(8, 8)
     assert not excess(((100_000, 5000), (100_000, 0)))
-    assert excess(((100_000, 5500), (100_000, 0)))
+    assert excess(((100_000, 5600), (100_000, 0)))
 
 
 def test_a_late_fault_is_not_hidden_by_all_that_went_well():
@@ -36,7 +36,7 @@ def test_what_the_old_release_fails_too_is_not_held_against_the_new():
 
 @pytest.mark.parametrize(("share", "burst"), [(0.01, 1), (0.2, 1), (0.02, 3)])
 def test_good_releases_are_rarely_condemned(share, burst):
-    assert sum(bool(roll(seed, share, share, burst=burst)) for seed in range(200)) < 2
+    assert sum(bool(roll(seed, share, share, burst=burst)) for seed in range(100)) == 0
 
 
 @pytest.mark.parametrize(("old_share", "new_share", "begins"), [(0, 1, 0), (0, 1, 100), (0, 0.3, 0), (0.1, 0.6, 0)])
