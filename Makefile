@@ -46,13 +46,16 @@ lab: .venv/installed-for-tests
 lab-down: .venv/installed-for-tests
 	$(BIN)/python -m tests.harness.lab down
 
-.PHONY: bench bench-turn
+.PHONY: bench bench-turn bench-errors
 bench: .venv/installed-for-tests
 	$(BIN)/python -m tests.harness.lab prepare
 	$(BIN)/python -m benchmarks.peers
 
 bench-turn: .venv/installed-for-tests
 	$(BIN)/python -m benchmarks.turn_overhead
+
+bench-errors: .venv/installed-for-tests
+	$(BIN)/python -m benchmarks.error_rates
 
 clean:
 	rm -rf .venv .hypothesis .mypy_cache .pytest_cache .ruff_cache
