@@ -98,9 +98,10 @@ def revive(session: Session, reasons: Mapping[tuple[str, str], str], is_due: Cal
     """Restarts replicas that generate nothing, by host and name. They take their turns at once, as none serves."""
     if not observe(session, lock=True):
         return roll(session, [])
-    for host, name in (place for place in reasons if place[0] in session.facts):
-        # A hung server's health route may answer all the same.
-        note_generation(session.facts, host, name, "sick")
+    for (host, name), condition in reasons.items():
+        # A replica with a rank that restarted alone passes all that it can be asked, so it counts as one that serves.
+        if host in session.facts and condition != "rank-restarted":
+            note_generation(session.facts, host, name, "sick")
     steps = [
         replace(step, reasons=(f"healed: {reasons[step.host, step.name]}",))
         for step in deployed_steps(session, "update")
