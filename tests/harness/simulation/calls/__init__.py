@@ -1,0 +1,12 @@
+"""Answers `hostside.calls` on a simulated host. Each function takes a `network.Call` in place of a call and a store."""
+
+from infdeploy.hostside import calls
+from tests.harness.simulation.calls import facts, gateways, locking, ranks, serving, staging, switching
+
+CALLS = {
+    name: getattr(module, name)
+    for module in (facts, gateways, locking, ranks, serving, staging, switching)
+    for names in calls.HOMES.values()
+    for name in names
+    if hasattr(module, name)
+}
