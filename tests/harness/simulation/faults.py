@@ -26,6 +26,8 @@ class Faults:
     def __init__(self, simulation, planned=()):
         self._simulation, self._world, self._clock = simulation, simulation.world, simulation.clock
         self.waiting, self.struck = list(planned), []
+        # The hosts that have lost their power.
+        self.felled = set()
 
     def strike_at(self, call, is_last_step=False):
         for fault in [one for one in self.waiting if one.call == call.number]:
@@ -74,6 +76,7 @@ class Faults:
         with self._simulation.referee.fault():
             host.is_up = False
             host.servers.clear()
+        self.felled.add(host.name)
         for channel in self._simulation.network.channels_to(host):
             channel.cut(operator_knows_in)
             channel.agent.kill()

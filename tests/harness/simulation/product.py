@@ -32,6 +32,8 @@ def connect(simulation, patch):
         return session
 
     patch.setattr(Session, "__enter__", enter)
+    # Only a real engine has metrics, and reading their names means reading every role.
+    patch.setattr(Session, "metric_names", {})
     patch.setattr(Dialler, "prepare", lambda *_: None)
     patch.setattr(Dialler, "open", lambda _, host: simulation.network.dial(host.name))
     patch.setattr(opening, "load_project", _load_once)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Sequence, Set
-from dataclasses import dataclass, field
 
 from infdeploy.operations.rollout.foresight import RolloutPlan
 from infdeploy.operations.rollout.generation import ask_to_generate
@@ -25,19 +24,19 @@ _SECOND_CHANCE_SECONDS = 10
 _ASKED_AT_ONCE = 8
 
 
-@dataclass
 class _Service:
     """Holds what the guard knows of one service. Its turns are judged one at a time, under `lock`."""
 
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    # Every replica that may take requests. Those that are believed to serve are also in `serving`, the newest last.
-    replicas: dict[ReplicaKey, None] = field(default_factory=dict)
-    serving: dict[ReplicaKey, None] = field(default_factory=dict)
-    # Those whose turn has been permitted, and has not ended. None of them can vouch for another.
-    claimed: set[ReplicaKey] = field(default_factory=set)
-    # The turns of a batch share the last sighting, if it began after they asked.
-    sighting: Sighting | None = None
-    sightings_begun: int = 0
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        # Every replica that may take requests. Those that are believed to serve are also in `serving`, the newest last.
+        self.replicas: dict[ReplicaKey, None] = {}
+        self.serving: dict[ReplicaKey, None] = {}
+        # Those whose turn has been permitted, and has not ended. None of them can vouch for another.
+        self.claimed: set[ReplicaKey] = set()
+        # The turns of a batch share the last sighting, if it began after they asked.
+        self.sighting: Sighting | None = None
+        self.sightings_begun = 0
 
 
 class Guard:
