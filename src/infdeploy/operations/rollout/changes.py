@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Interrupted(Exception):
-    """Says that a connection broke during a change, and has been made again."""
+    """Says that a connection broke during a turn, or a call took so long that the rule has to be asked again."""
 
 
 class Change:
@@ -36,6 +36,8 @@ class Change:
         self.mute: Set[ReplicaKey] = frozenset()
         # The host that each failure came from, by its message.
         self.failed_on: dict[str, str] = {}
+        # The ranks may have opened their journals, and still run the servers that were found serving.
+        self.has_only_begun = False
 
     def switch(self) -> SwitchEnding:
         (move,) = self.turn.moves

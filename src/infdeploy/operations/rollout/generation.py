@@ -32,8 +32,6 @@ def ask_to_generate(
     session: Session, key: ReplicaKey, patience: float | None = None, waits_for_host: bool = True
 ) -> Verdict | None:
     """Returns None if the replica's host cannot be asked."""
-    if not waits_for_host and not session.is_connected(key.host):
-        return None
     call = session.call if waits_for_host else session.call_once
     try:
         return call(key.host, key.name, calls.generates, key.name, session.metric_names, patience)

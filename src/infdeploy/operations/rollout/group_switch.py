@@ -22,12 +22,17 @@ if TYPE_CHECKING:
 class GroupSwitch:
     """Is one attempt. After `Interrupted`, a new one begins from the start."""
 
-    def __init__(self, session: Session, change: Change) -> None:
+    def __init__(self, session: Session, change: Change, is_first: bool) -> None:
         self._session, self._change, self._moves = session, change, change.turn.moves
+        # A rank whose journal is already open stops as it begins.
+        found = [move.step.deployed for move in self._moves if move.step.deployed]
+        is_whole = change.turn.is_revert or (change.turn.lead.was_serving and not any(one.unfinished for one in found))
+        change.has_only_begun = is_first and is_whole
 
     def carry_out(self) -> SwitchEnding:
         """Ends as a switch on one host does."""
         restores = self._begin()
+        self._change.has_only_begun = False
         try:
             self._start([move for move in self._moves if move.will_take_requests])
         except HostFailure as failure:

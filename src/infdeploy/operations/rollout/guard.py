@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Mapping, Set
+from typing import NamedTuple
 
 from infdeploy.operations.rollout.foresight import RolloutPlan
 from infdeploy.operations.rollout.generation import ask_to_generate
+from infdeploy.operations.rollout.inquiry import Answer, Inquiry
 from infdeploy.operations.rollout.states import State
 from infdeploy.operations.rollout.traffic import Traffic
-from infdeploy.operations.session.parallel import by_item
 from infdeploy.operations.session.session import Session
 from infdeploy.planning.availability import Grounds, Sighting, grounds_to_stop, takers_of_requests
 from infdeploy.planning.gateways.members import member_name
@@ -21,7 +23,16 @@ from infdeploy.planning.turns import Turn
 FRESH_SECONDS = 5
 # A replica that has already had its whole `request_timeout` gets this long to show that it has recovered.
 _SECOND_CHANCE_SECONDS = 10
+# A drained replica waits this long for another to vouch, beyond twice what that took before the drain.
+_DRAINED_PATIENCE_SECONDS = 10
 _ASKED_AT_ONCE = 8
+
+
+class _Look(NamedTuple):
+    seen: Sighting
+    # When the oldest of its answers came, and the seconds that it took.
+    at: float
+    took: float = 0
 
 
 class _Service:
@@ -34,9 +45,9 @@ class _Service:
         self.serving: dict[ReplicaKey, None] = {}
         # Those whose turn has been permitted, and has not ended. None of them can vouch for another.
         self.claimed: set[ReplicaKey] = set()
-        # The turns of a batch share the last sighting, if it began after they asked.
-        self.sighting: Sighting | None = None
-        self.sightings_begun = 0
+        # The turns of a batch share the last look, if it began after they asked.
+        self.look: _Look | None = None
+        self.looks_begun = 0
 
 
 class Guard:
@@ -53,7 +64,7 @@ class Guard:
             believed = sorted(service.replicas.keys() & plan.capacity.serving, key=lambda key: (key.slot, key.host))
             service.serving = dict.fromkeys(believed)
         self._new_services = {name for name, service in self._services.items() if not service.replicas}
-        self._permits: dict[Turn, tuple[Grounds, float]] = {}
+        self._permits: dict[Turn, tuple[Grounds, _Look]] = {}
 
     def serving(self, services: Set[str]) -> set[ReplicaKey]:
         """Returns the replicas that are believed to serve. That is good for choosing a batch, and for nothing more."""
@@ -68,19 +79,23 @@ class Guard:
         """Tells whether a turn may drain its replica. Raises `HostFailure` if a gateway cannot be asked."""
         return self._judge(turn, mute, is_withdrawn=False)
 
+    def is_fresh(self, turn: Turn) -> bool:
+        """Tells whether a turn's permit can still be acted on without another look."""
+        if turn not in self._permits:
+            return not turn.stops
+        grounds, look = self._permits[turn]
+        return grounds == "announced" or _is_fresh(look.at)
+
     def still_permits(self, turn: Turn) -> bool:
-        """Tells whether a replica that has been drained may be stopped. What vouched for it may have died since."""
-        grounds, since = self._permits.get(turn, ("serves nobody", 0))
-        if grounds != "another serves" or time.monotonic() - since <= FRESH_SECONDS:
-            return True
-        return self._judge(turn, frozenset(), is_withdrawn=True)
+        """Tells whether a drained replica may be stopped. Others may have died since, and it may have come round."""
+        return self.is_fresh(turn) or self._judge(turn, frozenset(), is_withdrawn=True)
 
     def end(self, turn: Turn, state: State) -> None:
         """Notes how a turn has ended."""
         service = self._services[turn.service]
         with service.lock:
             service.claimed -= turn.stops
-            service.sighting = None
+            service.look = None
             if state is State.HELD:
                 return
             for key in turn.stops | turn.starts:
@@ -97,36 +112,57 @@ class Guard:
         # Taking back a first deployment leaves the service as it was before the run.
         is_announced = turn.service in self._plan.announced or (turn.is_revert and turn.service in self._new_services)
 
-        def as_it_concerns_the_turn(seen: Sighting) -> Sighting:
+        def grounds_in(seen: Sighting) -> Grounds | None:
             # One that is out only for this turn could go back in.
             ways_in = [routed | turn.stops for routed in seen.ways_in] if is_withdrawn else seen.ways_in
-            return Sighting(ways_in, seen.generating - service.claimed, seen.mute | mute)
+            as_it_concerns_the_turn = Sighting(ways_in, seen.generating - service.claimed, seen.mute | mute)
+            return grounds_to_stop(turn.stops, as_it_concerns_the_turn, is_announced)
 
-        def grounds_in(seen: Sighting) -> Grounds | None:
-            return grounds_to_stop(turn.stops, as_it_concerns_the_turn(seen), is_announced)
-
-        begun_before, asked_at = service.sightings_begun, time.monotonic()
+        # Some grounds hold even if this were the only replica that clients reach, and need no looking.
+        look, begun_before = _Look(Sighting([turn.stops]), time.monotonic()), service.looks_begun
         with service.lock:
-            # Some grounds hold even if this were the only replica that clients reach, and need no looking.
-            grounds = grounds_in(Sighting([turn.stops]))
-            if not grounds and service.sighting and service.sightings_begun > begun_before:
-                grounds = grounds_in(service.sighting)
-            if not grounds:
-                service.sighting, asked_at = None, time.monotonic()
-                service.sightings_begun += 1
-                seen = Sighting(self._ways_in(turn, service))
-                asked: set[ReplicaKey] = set()
-                while not (grounds := grounds_in(seen)):
-                    chosen = self._whom_to_ask(service, turn, as_it_concerns_the_turn(seen), asked)
-                    if not chosen:
-                        return False
-                    asked.update(chosen)
-                    # Waiting for a host to come back would keep a replica that works out of service meanwhile.
-                    seen = self._look(service, seen, chosen, waits_for_hosts=not is_withdrawn)
-                service.sighting = seen
+            shared = service.look if service.looks_begun > begun_before else None
+            if not grounds_in(look.seen) and shared and _is_fresh(shared.at):
+                look = shared
+            if not grounds_in(look.seen):
+                service.look = None
+                service.looks_begun += 1
+                look = service.look = self._look(service, turn, grounds_in, is_withdrawn)
+            if not (grounds := grounds_in(look.seen)):
+                return False
             service.claimed |= turn.stops
-            self._permits[turn] = grounds, asked_at
+            self._permits[turn] = grounds, look
             return True
+
+    def _look(
+        self, service: _Service, turn: Turn, grounds_in: Callable[[Sighting], Grounds | None], is_withdrawn: bool
+    ) -> _Look:
+        """Asks replicas to generate until there are grounds, or nobody is left to ask."""
+        ways_in = self._ways_in(turn, service)
+        began = time.monotonic()
+        # A long wait would keep a replica that works out of service, when it may be the only one.
+        patience = _DRAINED_PATIENCE_SECONDS + 2 * self._permits[turn][1].took if is_withdrawn else math.inf
+        inquiry = Inquiry(self._session, waits_for_hosts=not is_withdrawn)
+        answers: Mapping[ReplicaKey, Answer] = {}
+        look = _Look(Sighting(ways_in), began)
+        while not grounds_in(look.seen) and (time_left := began + patience - time.monotonic()) > 0:
+            room = _ASKED_AT_ONCE - len(inquiry.asked - answers.keys())
+            inquiry.ask(self._whom_to_ask(service, turn, look.seen, inquiry.asked)[: max(room, 0)])
+            if inquiry.asked <= answers.keys():
+                break
+            answers = inquiry.await_answers(min(time_left, FRESH_SECONDS))
+            fresh = {key: answer for key, answer in answers.items() if _is_fresh(answer.at)}
+            generating = {key for key, answer in fresh.items() if answer.verdict == "generates"}
+            mute = {key for key, answer in fresh.items() if answer.verdict == "mute"}
+            at = min((fresh[key].at for key in generating | (mute & turn.stops)), default=began)
+            look = _Look(Sighting(ways_in, generating, mute), at, time.monotonic() - began)
+        for key in sorted(inquiry.asked):
+            verdict = answers[key].verdict if key in answers else None
+            if key in answers and verdict != "unsure":
+                service.serving.pop(key, None)
+            if verdict == "generates":
+                service.serving[key] = None
+        return look
 
     def _ways_in(self, turn: Turn, service: _Service) -> list[Set[ReplicaKey]]:
         replicas = service.replicas.keys() | turn.stops
@@ -139,20 +175,15 @@ class Guard:
 
     def _whom_to_ask(self, service: _Service, turn: Turn, seen: Sighting, asked: Set[ReplicaKey]) -> list[ReplicaKey]:
         """Chooses one replica at first, which is nearly always enough. Then come the turn's own, and the rest."""
-        lacking = [routed for routed in seen.ways_in if not (routed & seen.generating) - turn.stops]
+        vouching = seen.generating - service.claimed - turn.stops
+        lacking = [routed for routed in seen.ways_in if not routed & vouching]
         unfit = asked | service.claimed | turn.stops | self._traffic.withdrawn_by_hooks()
         by_promise = dict.fromkeys([*reversed(service.serving), *service.replicas])
         others = [key for key in by_promise if key not in unfit and any(key in routed for routed in lacking)]
         if others and others[0] in service.serving and not asked:
             return others[:1]
-        return [*sorted(turn.stops - asked - seen.mute), *others[:_ASKED_AT_ONCE]]
+        return [*sorted(turn.stops - asked), *others]
 
-    def _look(self, service: _Service, seen: Sighting, chosen: Sequence[ReplicaKey], waits_for_hosts: bool) -> Sighting:
-        verdicts = by_item(lambda key: ask_to_generate(self._session, key, waits_for_host=waits_for_hosts), chosen)
-        generating = [key for key, verdict in verdicts.items() if verdict == "generates"]
-        for key, verdict in verdicts.items():
-            if verdict != "unsure":
-                service.serving.pop(key, None)
-        service.serving |= dict.fromkeys(generating)
-        mute = {key for key, verdict in verdicts.items() if verdict == "mute"}
-        return Sighting(seen.ways_in, {*seen.generating, *generating}, seen.mute | mute)
+
+def _is_fresh(seen_at: float) -> bool:
+    return time.monotonic() - seen_at <= FRESH_SECONDS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
@@ -48,8 +49,9 @@ class Procedure:
             State.ASKING: self._ask,
             State.ROUTING: self._route,
             State.RETURNING: lambda: self._put_back(only_if_serving=False),
-            State.REJOINING: lambda: self._put_back(only_if_serving=True),
-            State.STANDING_DOWN: lambda: self._put_back(only_if_serving=True),
+            # A host vouches for no replica whose journal is open.
+            State.REJOINING: lambda: self._put_back(only_if_serving=not self._change.has_only_begun),
+            State.STANDING_DOWN: lambda: self._put_back(only_if_serving=not self._change.has_only_begun),
         }
         while not is_final(self.state):
             try:
@@ -90,13 +92,18 @@ class Procedure:
         # A replica whose host turns out to be gone could not be put back once it has been drained.
         steps = [move.step for move in self.turn.moves]
         in_parallel(lambda step: self._session.call(step.host, step.name, calls.contact, step.name, False), steps)
+        self._traffic.reach_gateways(self.turn.service)
         self._change.mute = self._guard.still_sick(self.turn)
         return "ok" if self._guard.permit(self.turn, self._change.mute) else "refused"
 
     def _withdraw(self) -> Outcome:
         # One that is only to start is withdrawn too: a gateway may remember it, and must not reach it unproven.
         fronts = [move for move in self.turn.moves if move.took_requests or move.will_take_requests]
-        in_parallel_to_the_end(self._traffic.withdraw, fronts)
+        is_permitted = functools.partial(self._guard.is_fresh, self.turn)
+        try:
+            in_parallel_to_the_end(lambda move: self._traffic.withdraw(move, is_permitted), fronts)
+        except Interrupted:
+            return "interrupted"
         return "ok"
 
     def _drain(self) -> Outcome:
@@ -118,7 +125,7 @@ class Procedure:
                 self._change.take_down()
                 return "ok"
             if self.turn.spans_hosts:
-                return self._outcome_of(GroupSwitch(self._session, self._change).carry_out())
+                return self._outcome_of(GroupSwitch(self._session, self._change, self._attempts == 1).carry_out())
             return self._outcome_of(self._change.switch())
         except Interrupted:
             return "interrupted"

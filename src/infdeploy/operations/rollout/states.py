@@ -20,7 +20,7 @@ class State(Enum):
     ROUTING = "its gateways learn what has become of it"
     RETURNING = "the release that it had has been restored, and goes back into service"
     REJOINING = "the turn failed, and whatever still serves goes back into service"
-    STANDING_DOWN = "the rule no longer allows the stop, and it goes back into service before the rule is asked again"
+    STANDING_DOWN = "its permit has lapsed, and it goes back into service before the rule is asked again"
 
     # A turn ends in one of these.
     DONE = "it is as the turn wanted it"
@@ -50,7 +50,12 @@ TRANSITIONS: Mapping[State, Mapping[Outcome, State]] = {
         "lost": State.LOST,
     },
     State.CHECKING: {"ok": State.WITHDRAWING, "refused": State.HELD, "failed": State.FAILED, "lost": State.LOST},
-    State.WITHDRAWING: {"ok": State.DRAINING, "failed": State.REJOINING, "lost": State.LOST},
+    State.WITHDRAWING: {
+        "ok": State.DRAINING,
+        "interrupted": State.STANDING_DOWN,
+        "failed": State.REJOINING,
+        "lost": State.LOST,
+    },
     State.DRAINING: {"ok": State.RECHECKING, "failed": State.REJOINING, "lost": State.LOST},
     State.RECHECKING: {
         "ok": State.CHANGING,

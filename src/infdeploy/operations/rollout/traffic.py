@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from infdeploy.hostside import calls
 from infdeploy.hostside.shared.redaction import Redactor
 from infdeploy.operations.reports.results import Event
+from infdeploy.operations.rollout.changes import Interrupted
 from infdeploy.operations.rollout.hooks import run_hook
 from infdeploy.operations.session.parallel import in_parallel, in_parallel_to_the_end
 from infdeploy.operations.session.session import Session
@@ -65,6 +66,17 @@ class Traffic:
         answers = in_parallel(lambda one: self._ask(one, one.host, one.name, calls.routed_members, one.name), staying)
         return [members for members in answers if members is not None]
 
+    def reach_gateways(self, service: str) -> None:
+        """Connects again to those of a service's gateways whose connections have broken."""
+
+        def reach(gateway: GatewayStep) -> None:
+            try:
+                self._session.reach(gateway.host)
+            except HostFailure as failure:
+                raise _at(gateway, failure) from None
+
+        in_parallel(reach, self._gateways(service))
+
     def had_a_gateway(self, service: str) -> bool:
         """Tells whether the service's clients can have been using a gateway when the run began."""
         return any(gateway.deployed for gateway in self._gateways(service))
@@ -77,17 +89,29 @@ class Traffic:
         with self._lock:
             return set(self._withdrawn_by_hooks)
 
-    def withdraw(self, move: Move) -> None:
-        """Stops new requests from reaching a replica."""
+    def withdraw(self, move: Move, is_permitted: Callable[[], bool]) -> None:
+        """Stops new requests from reaching a replica. Raises `Interrupted` if the rule has to be asked again."""
         step = move.step
         member, gateways, service = member_name(step.host, step.slot), self._gateways(step.service), self._service(step)
         if service and service.hooks:
             self._mark(step, is_withdrawn=True)
         if gateways and move.took_requests:
             self._session.on_event(Event(step.host, step.name, "leaving the gateway"))
-        in_parallel_to_the_end(
-            lambda one: self._ask(one, one.host, step.name, calls.withdraw, one.name, member), gateways
-        )
+
+        def withdraw(gateway: GatewayStep) -> None:
+            if not move.took_requests:
+                self._ask(gateway, gateway.host, step.name, calls.withdraw, gateway.name, member)
+                return
+            if not is_permitted():
+                raise Interrupted
+            try:
+                self._session.call_once(gateway.host, step.name, calls.withdraw, gateway.name, member)
+            except HostFailure as failure:
+                if self._session.may_retry(gateway.host, failure):
+                    raise Interrupted from None
+                raise _at(gateway, failure) from None
+
+        in_parallel_to_the_end(withdraw, gateways)
         if move.source and move.took_requests:
             self._hook(step, "before_stop", move.source.port)
 
@@ -164,8 +188,7 @@ class Traffic:
         try:
             return self._session.call_reporting(gateway.host, report, function, *positional, **arguments)
         except HostFailure as failure:
-            message = f"at the gateway on {gateway.host}: {failure.message}"
-            raise HostFailure(failure.code, message, failure.fix, failure.log) from None
+            raise _at(gateway, failure) from None
 
     def _mark(self, step: Step, is_withdrawn: bool) -> None:
         self._session.call(step.host, step.name, calls.mark_withdrawn, step.name, is_withdrawn)
@@ -189,3 +212,8 @@ class Traffic:
 
     def _service(self, step: Step) -> Service | None:
         return self._session.project.hosts[step.host].services.get(step.service)
+
+
+def _at(gateway: GatewayStep, failure: HostFailure) -> HostFailure:
+    message = f"at the gateway on {gateway.host}: {failure.message}"
+    return HostFailure(failure.code, message, failure.fix, failure.log)

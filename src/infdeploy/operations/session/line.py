@@ -17,12 +17,15 @@ if TYPE_CHECKING:
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 5
 # The process of the broken connection keeps the lock until its switch has ended, which has deadlines of its own.
 _LONGEST_SWITCH_SECONDS = 6 * 3600
+# How often a host that answered, and was lost again before it gave the lock back, gets the whole timeout anew.
+_FRESH_STARTS = 5
 
 
 class Line:
     def __init__(self, dial: Callable[[], Channel], on_news: Callable[[News], None]) -> None:
         self._dial, self._on_news = dial, on_news
         self._channel = dial()
+        self._is_reconnecting = False
         self._lock = threading.Lock()
         # How long to try for a new connection, and in whose name the host is locked.
         self._timeout: float | None = None
@@ -34,10 +37,6 @@ class Line:
     def reconnects(self) -> bool:
         return self._timeout is not None and self.loss is None
 
-    @property
-    def is_open(self) -> bool:
-        return self.loss is None and self._channel.is_open
-
     def keep_up(self, timeout: float, holder: str | None) -> None:
         """Has a broken connection made anew from now on. With a `holder`, the host's lock is taken back too."""
         self._timeout, self._holder = timeout, holder
@@ -46,19 +45,34 @@ class Line:
         """Returns the channel to call over. Raises `HostFailure` if the host is lost."""
         with self._lock:
             if not self._channel.is_open and self.reconnects:
-                self._reconnect()
+                self._is_reconnecting = True
+                try:
+                    self._reconnect()
+                finally:
+                    self._is_reconnecting = False
             if self.loss:
                 raise self.loss
             return self._channel
+
+    def channel_at_hand(self) -> Channel:
+        """Is `channel` with no wait. A call over a channel that has ended fails at once."""
+        channel = self._channel
+        if self.loss:
+            raise self.loss
+        if self._is_reconnecting:
+            # A new channel has not got the host's lock yet.
+            raise HostFailure(CONNECTION_LOST, "the connection was lost", "run the command again")
+        return channel
 
     def close(self) -> None:
         self._timeout = None
         self._channel.close()
 
     def _reconnect(self) -> None:
-        began, pause = time.monotonic(), _FIRST_PAUSE_SECONDS
+        began, pause, fresh_starts = time.monotonic(), _FIRST_PAUSE_SECONDS, 0
         self._on_news({"kind": "progress", "phase": "reconnecting", "detail": "the connection was lost"})
         while self._timeout is not None:
+            earlier = self._channel
             try:
                 self._connect()
             except HostFailure as failure:
@@ -66,6 +80,9 @@ class Line:
                 if failure.code == "locked":
                     self.loss = failure
                     return
+                if self._channel is not earlier and fresh_starts < _FRESH_STARTS:
+                    # Waiting for a switch to end is no time in which the host was out of reach.
+                    began, fresh_starts = time.monotonic(), fresh_starts + 1
                 if time.monotonic() - began >= (self._timeout or 0):
                     message = f"the connection was lost, and could not be made again: {failure.message}"
                     fix = "a switch under way ends by itself on the host; run the command again when the host is back"

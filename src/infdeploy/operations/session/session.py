@@ -185,8 +185,9 @@ class Session:
         *positional: Arguments.args,
         **arguments: Arguments.kwargs,
     ) -> Reply:
-        """Is `call` with no second attempt, for a call that may no longer be wise by the time the host is back."""
-        return self._lines[host].channel().call(self.reporter(host, subject), function, *positional, **arguments)
+        """Is `call` with no new connection, for a call that may no longer be wise by the time the host is back."""
+        channel = self._lines[host].channel_at_hand()
+        return channel.call(self.reporter(host, subject), function, *positional, **arguments)
 
     def may_retry(self, host: str, failure: HostFailure) -> bool:
         """Tells whether a call failed only because its connection broke, and another may yet be made."""
@@ -195,9 +196,6 @@ class Session:
     def reach(self, host: str) -> None:
         """Connects to a host again if its connection has broken. Raises `HostFailure` if the host is lost."""
         self._lines[host].channel()
-
-    def is_connected(self, host: str) -> bool:
-        return self._lines[host].is_open
 
     def is_lost(self, host: str) -> bool:
         return self._lines[host].loss is not None
