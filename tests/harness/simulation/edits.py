@@ -57,7 +57,7 @@ EDITS = {
     "move": Edit([files(chat(1, replicas=1))], files(chat(2, replicas=1), gpu1=_ABSENT), {"chat": "2"}),
     "displacement": Edit(
         [files(chat(1, gpus=2))],
-        files(chat(1, gpus=2, replicas=1), chat(1, "gpu2", **_CODE)),
+        files(chat(1, "gpu1", gpus=2), chat(1, "gpu2", **_CODE)),
         {"chat": "1", "code": "1"},
     ),
     "restart": Edit([files(chat(1))], files(chat(1)), {"chat": "11"}, restart),

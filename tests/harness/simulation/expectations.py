@@ -41,7 +41,7 @@ def of_an_idle_run(report):
 
 
 def left_drained(simulation):
-    """Lists the replicas that generate and are drained, though no fault touched their hosts or the gateway's."""
+    """Lists the proven replicas that generate and are drained, though their hosts and the gateway's stayed up."""
     world, now, felled = simulation.world, simulation.clock.now, simulation.faults.felled
     return [
         f"{name} at {host.name}"
@@ -49,5 +49,6 @@ def left_drained(simulation):
         for gateway in host.gateways.values()
         for name, member in gateway["members"].items()
         if member["out"] and (server := world.server_of(member, now)) and world.generates(server, now)
+        if not world.hosts[server.host].records[server.release["name"]].state["pending"]
         if felled.isdisjoint([host.name, *(rank.host for rank in world.ranks_of(server))])
     ]

@@ -16,7 +16,7 @@ class Fault:
     # The number of the call, and the step within it.
     call: int
     step: int = 0
-    # The host that dies, or whose first sound replica falls sick. None is the host that is called.
+    # The host that it strikes. None is the one that is called.
     host: str | None = None
     # A quiet fault shows only as silence: the connection is not reset, or the replica hangs.
     is_quiet: bool = False
@@ -36,9 +36,9 @@ class Faults:
                 self.struck.append(fault)
                 self._strike(fault, call)
 
-    def sicken(self, host, sickness):
+    def sicken(self, host_name, sickness):
         """Has the host's first sound replica fall sick. A host with none passes that on to the next."""
-        servers = sorted(self._world.servers(), key=lambda server: (server.host != host.name, server.key))
+        servers = sorted(self._world.servers(), key=lambda server: (server.host != host_name, server.key))
         server = next((one for one in servers if not one.sickness and one.loaded_at <= self._clock.now), None)
         if server:
             self._simulation.trace.note(f"   {'/'.join(server.key)} {sickness}")
@@ -58,7 +58,8 @@ class Faults:
         simulation.trace.note(f"!! {fault.kind}: {host.name}, at step {call.steps} of #{call.number}")
         delays = (OPERATOR_PATIENCE, HOST_PATIENCE) if fault.is_quiet else (0, 0)
         if fault.kind in ("lost call", "lost reply"):
-            call.channel.cut(*delays)
+            for channel in simulation.network.channels_to(host):
+                channel.cut(*delays)
         elif fault.kind == "dead host":
             self._switch_off(host, delays[0])
         elif fault.kind == "power cut":
@@ -70,7 +71,7 @@ class Faults:
                 channel.cut(*delays)
             self._clock.kill(simulation.operator)
         else:
-            self.sicken(host, "hangs" if fault.is_quiet else "answers 500")
+            self.sicken(host.name, "hangs" if fault.is_quiet else "answers 500")
 
     def _switch_off(self, host, operator_knows_in):
         with self._simulation.referee.fault():

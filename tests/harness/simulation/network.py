@@ -60,6 +60,7 @@ class Call:
     subject: str
     # Calls are counted as they arrive. Within one, step 0 is its arrival, and each `pause` is another.
     number: int = 0
+    at: float = 0
     steps: int = 0
 
     def __post_init__(self):

@@ -1,10 +1,12 @@
 """Puts the real operations on a simulation's clock and network, and spares them reading the same files again."""
 
+import copy
 import functools
 import sys
 import threading
 import time
 
+import infdeploy.operations.plan
 import infdeploy.operations.restart
 import infdeploy.operations.rollback
 import infdeploy.operations.up  # noqa: F401 - `_operations` has to find all that these import
@@ -12,12 +14,16 @@ from infdeploy.findings import Findings
 from infdeploy.operations.session import opening
 from infdeploy.operations.session.dialling import Dialler
 from infdeploy.operations.session.session import Session
+from infdeploy.planning.gateways import plan as gateway_planning
 from infdeploy.planning.offline import plan_offline
+from infdeploy.planning.rendering import fleet as rendering
+from infdeploy.planning.rendering.gateway import render_gateway
+from infdeploy.planning.rendering.replica import render_release
 from infdeploy.planning.rendering.role_files import RoleFiles
 from infdeploy.project.loading import load_project
 from tests.harness.simulation.threads import threading_on, time_on
 
-_planned_offline = {}
+_planned_offline, _rendered = {}, {}
 
 
 def connect(simulation, patch):
@@ -38,7 +44,9 @@ def connect(simulation, patch):
     patch.setattr(Dialler, "open", lambda _, host: simulation.network.dial(host.name))
     patch.setattr(opening, "load_project", _load_once)
     patch.setattr(opening, "plan_offline", _plan_offline_once)
-    patch.setattr(opening, "RoleFiles", lambda _: _built_in_roles())
+    patch.setattr(opening, "RoleFiles", lambda project_folders: _roles(tuple(project_folders)))
+    patch.setattr(rendering, "render_release", _render_release_once)
+    patch.setattr(gateway_planning, "render_gateway", _render_gateway_once)
 
 
 @functools.cache
@@ -61,11 +69,26 @@ def _loaded(fleet, prune):
 
 def _plan_offline_once(project, roles, findings):
     if id(project.hosts) not in _planned_offline:
-        plan_offline(project, roles, found := Findings())
+        # With roles of its own, so that what it renders from assumed facts is not used again.
+        plan_offline(project, copy.copy(roles), found := Findings())
         _planned_offline[id(project.hosts)] = list(found)
     findings.extend(_planned_offline[id(project.hosts)])
 
 
-@functools.cache
-def _built_in_roles():
-    return RoleFiles(())
+_roles = functools.cache(RoleFiles)
+
+
+def _render_release_once(spot, host, facts, roles, choices, rank=None):
+    """`roles` stands for the files. Of a simulated host's facts, none that is rendered ever changes."""
+    spots = tuple((one.name, one.gpus, one.nodes) for one in (rank.spots if rank else [spot]))
+    key = roles, host.name, spots, choices
+    if key not in _rendered:
+        _rendered[key] = render_release(spot, host, facts, roles, choices, rank)
+    return _rendered[key]
+
+
+def _render_gateway_once(gateway, host, facts, old, roles):
+    key = roles, host.name, gateway.service
+    if key not in _rendered:
+        _rendered[key] = render_gateway(gateway, host, facts, old, roles)
+    return _rendered[key]

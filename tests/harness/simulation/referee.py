@@ -1,4 +1,4 @@
-"""Judges every step that infdeploy takes, from the world's own truth. It shares no code with the rule that it checks."""
+"""Judges every step that infdeploy takes, from the world's own truth. It shares no code with the rule itself."""
 
 import contextlib
 

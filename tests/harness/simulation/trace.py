@@ -10,7 +10,7 @@ class Trace:
         self._lines.append((self._clock.now, text))
 
     def note_call(self, call):
-        call.number = len(self.calls)
+        call.number, call.at = len(self.calls), self._clock.now
         self.calls.append(call)
         self.note(f"#{call.number} {call.host.name}: {call.name} {call.subject}")
 
@@ -22,10 +22,6 @@ class Trace:
             self.note(f"   #{call.number} says {result['kind']}")
         elif isinstance(result, (str, list)):
             self.note(f"   #{call.number} says {result}")
-
-    def number_of(self, host, name):
-        """Returns the number of the first such call."""
-        return next(call.number for call in self.calls if (call.host.name, call.name) == (host, name))
 
     def __str__(self):
         return "\n".join(f"{at:9.2f}  {text}" for at, text in self._lines)
