@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.harness.gateways import ROUTER, losing_nothing, members, release, versions
+from tests.harness.gateways import ROUTER, SGLANG, losing_nothing, members, release, versions
 from tests.harness.project import service
 from tests.harness.replicas import engine_pids, server, service_of
 from tests.harness.templates import template_for
@@ -88,3 +88,39 @@ def test_a_rank_is_rebuilt_with_no_restart(project, hosts):
         cut(host, "*/state.json", "*/releases/*.json")
         assert project.report("up", "--force").column("action") == ["none", "none"]
         assert [(engine_pids(host), records(host)) for host in pair] == before
+
+
+def test_a_damaged_service_leaves_the_free_gpus_to_the_others(project, hosts):
+    host, chat = hosts[0], service(gpus=2, replicas=2)
+    project.playbook(chat)
+    project.run("up")
+    cut(host, "*chat-1/state.json")
+    project.playbook(chat, service("other", gpus=4, port=9000))
+    report = project.report("up", status=1)
+    assert (report.codes, report.column("gpus"), report.column("result")) == (
+        ["state-damaged"],
+        [[4, 5, 6, 7]],
+        ["done"],
+    )
+    report = project.report("health", status=1)
+    assert (set(report.codes), report.column("state")) == ({"state-damaged"}, ["healthy", "degraded", "healthy"])
+
+
+def test_both_records_of_a_prefill_and_decode_gateway_are_rebuilt(project, lab, hosts):
+    edge, keys = hosts[0], {"template": SGLANG, "executable": "standin-engine", "readiness": {"warmup_requests": 1}}
+    gateway = {"hosts": "gpu1", "type": "sglang", "prefill": "prefill", "router": ROUTER}
+    project.inventory(hosts)
+    project.playbook(service("prefill", hosts="gpu2", **keys), service(hosts="gpu3", gateway=gateway, **keys))
+    project.run("up")
+    with losing_nothing(lab, edge, clients=1, env={"MODEL": "/opt/models"}):
+        for damaged in ("*prefill-gateway/gateway.json", "*/gateway.json"):
+            cut(edge, damaged)
+            report = project.report("plan", status=1)
+            assert set(report.codes) == {"state-damaged"}
+            assert all(
+                "empty, cut short or gone" in one["message"]
+                for one in report.json["findings"]
+                if one["code"] == "state-damaged"
+            )
+            project.run("up", "--force")
+            project.run("drift")

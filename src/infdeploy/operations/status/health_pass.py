@@ -14,7 +14,7 @@ from infdeploy.operations.reports.status import HealthReport
 from infdeploy.operations.session.opening import hosts_to_observe
 from infdeploy.operations.session.parallel import in_parallel
 from infdeploy.operations.session.session import Session
-from infdeploy.planning.damage import report_damage
+from infdeploy.planning.damage import blocking, damage_of, report_damage
 from infdeploy.planning.facts.gateway import DeployedGateway
 from infdeploy.planning.facts.host import assume
 from infdeploy.planning.gateways.members import member_name
@@ -93,7 +93,7 @@ class HealthPass:
 
     def _replicas(self, hosts: dict[str, HostStatus]) -> Iterator[ReplicaHealth]:
         session, project = self._session, self._session.project
-        placements = place(project, session.facts, session.findings)
+        placements = place(blocking(project, session.facts), session.facts, session.findings)
         if hosts.keys() - placements.keys():
             # What a host that cannot be asked would have, had it been deployed afresh.
             assumed = {name: assume(host)[0] for name, host in project.hosts.items()}
@@ -111,11 +111,12 @@ class HealthPass:
             if one.release and name not in placement.paused:
                 routed = None if one.release.is_follower else self._is_routed(service, member_name(host.name, one.slot))
                 yield judge_replica(one, host.services[service], status, facts, found[name], routed)
+        for damage in damage_of(self._session.project, {host.name: facts}):
+            if damage.service == service and damage.slot is not None:
+                yield ReplicaHealth(service, host.name, damage.slot, damage.name, "degraded", (_DAMAGED,))
         for spot in placement.spots.values():
             if spot.service.name == service and spot.name not in deployed:
                 absent = ReplicaHealth(service, host.name, spot.slot, spot.name, "down", (_MISSING,), gpus=spot.gpus)
-                if spot.name in facts.damaged:
-                    absent = replace(absent, state="degraded", troubles=(_DAMAGED,), gpus=())
                 is_reached = status.state != "unreachable"
                 yield absent if is_reached else replace(absent, state="unreachable", troubles=status.troubles)
 

@@ -20,9 +20,12 @@ def place(project: Project, facts: Mapping[str, HostFacts], findings: Findings) 
     spanning = {
         one.name for host in project.hosts.values() for one in host.services.values() if one.nodes and not host.absent
     }
+    # A service with damaged records would seem to lack replicas, and take the free GPUs from the others.
+    # Those of its replicas that are known still hold theirs.
     services: list[GroupPlacement | _ServicePlacement] = [
         (GroupPlacement if name in spanning else _ServicePlacement)(name, project, hosts)
         for name in project.service_names
+        if name not in project.blocked_services
     ]
     services = [service for service in services if service.hosts]
     for service in services:
