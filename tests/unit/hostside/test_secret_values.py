@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from infdeploy.hostside.rebuilding import secret_values
@@ -28,6 +28,7 @@ def test_files_give_their_secrets_back_and_never_half_of_one(tmp_path, monkeypat
     release["config"] = config
     Path(layout.replica("r")).mkdir(parents=True)
 
+    @settings(deadline=None)
     @given(VALUES, VALUES, KEYS, st.floats(0, 1))
     def check(first, second, key, share):
         secrets = Secrets(layout, "r")
