@@ -83,7 +83,7 @@ def test_any_files_are_rebuilt_as_they_were_with_no_restart(local, count):
         assert chat.path("current").read_text() == whole["current"]
         assert json.loads(chat.path("secrets").read_text()) == json.loads(whole["secrets"])
         assert chat.path("secrets").stat().st_mode & 0o777 == 0o600
-        local.run("drift")
+        local.run("drift", "-s", "chat")
         for kind, text in whole.items():
             chat.path(kind).write_text(text)
 

@@ -51,7 +51,7 @@ def test_an_unexpected_exception_during_a_switch_restores(local, monkeypatch, st
     assert version(local, keys["port"]) == "B"
     assert (store.state(NAME)["current"], store.state(NAME)["pending"]) == (second, None)
     assert store.history()[-1]["outcome"] == "rolled_back"
-    local.run("drift")
+    local.run("drift", "-s", "chat")
 
 
 @pytest.mark.parametrize("replicas", [1, 2])
