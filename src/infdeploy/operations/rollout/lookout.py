@@ -181,8 +181,7 @@ class Lookout:
     def _check_process(self, turn: Turn) -> None:
         """One failed request is no proof, and a crash is."""
         try:
-            is_connected = all(self._session.is_connected(move.step.host) for move in turn.moves)
-            if is_connected and (fault := self._crash_of(turn, waits_for_hosts=False)):
+            if fault := self._crash_of(turn, waits_for_hosts=False):
                 self._condemn_for(turn, fault)
         except HostFailure:
             # The next look back asks again, and waits for the host.

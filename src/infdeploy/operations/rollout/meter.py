@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from infdeploy.hostside import calls
 from infdeploy.operations.session.parallel import by_item
@@ -17,8 +18,6 @@ from infdeploy.ssh.errors import HostFailure
 
 if TYPE_CHECKING:
     from infdeploy.hostside.shared.watching import Counter, GatewayCounters
-
-Answer = TypeVar("Answer")
 
 
 @dataclass
@@ -70,20 +69,15 @@ class Meter:
         tallies[member] = tallies.get(member, Tally()) + now
 
     def _at_gateway(self, gateway: GatewayStep) -> GatewayCounters | None:
-        host, name = gateway.host, gateway.name
-        return self._if_connected(host, lambda: self._session.call_once(host, name, calls.count_at_gateway, name))
+        with contextlib.suppress(HostFailure):
+            return self._session.call_once(gateway.host, gateway.name, calls.count_at_gateway, gateway.name)
+        return None
 
     def _at_engine(self, key: ReplicaKey) -> Counter | None:
-        session, metrics = self._session, self._session.metric_names["responses"]
-        return self._if_connected(
-            key.host, lambda: session.call_once(key.host, key.name, calls.count_at_engine, key.name, metrics)
-        )
-
-    def _if_connected(self, host: str, ask: Callable[[], Answer]) -> Answer | None:
-        try:
-            return ask() if self._session.is_connected(host) else None
-        except HostFailure:
-            return None
+        metrics = self._session.metric_names["responses"]
+        with contextlib.suppress(HostFailure):
+            return self._session.call_once(key.host, key.name, calls.count_at_engine, key.name, metrics)
+        return None
 
 
 def _knows_the_replicas(gateway: GatewayStep) -> bool:
