@@ -7,7 +7,7 @@ from tests.harness.simulation.network import HOST_PATIENCE, OPERATOR_PATIENCE
 KINDS = ("lost call", "lost reply", "dead host", "power cut", "dead operator", "sick replica")
 # Later than any call's last step, which is its reply.
 AT_THE_REPLY = 99
-_REBOOT_SECONDS = 40
+REBOOT_SECONDS = 40
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,11 @@ class Faults:
             with self._simulation.referee.fault():
                 server.sickness = sickness
 
+    def cut_power(self, host, operator_knows_in=0):
+        # The host resets the connection once it is back.
+        self._switch_off(host, min(operator_knows_in, REBOOT_SECONDS))
+        self._simulation.later(REBOOT_SECONDS, lambda: self._boot(host))
+
     def mend(self):
         """Ends every fault that has struck."""
         for host in self._world.hosts.values():
@@ -63,9 +68,7 @@ class Faults:
         elif fault.kind == "dead host":
             self._switch_off(host, delays[0])
         elif fault.kind == "power cut":
-            # The host resets the connection once it is back.
-            self._switch_off(host, min(delays[0], _REBOOT_SECONDS))
-            simulation.later(_REBOOT_SECONDS, lambda: self._boot(host))
+            self.cut_power(host, delays[0])
         elif fault.kind == "dead operator":
             for channel in simulation.network.channels:
                 channel.cut(*delays)

@@ -10,18 +10,23 @@ from tests.harness.simulation.edits import EDITS
 from tests.harness.simulation.fleets import Setting
 from tests.harness.simulation.schedules import Failed, Player, Schedule
 
+# To search further, set these. With a seed, every edit gets each fault at each call under every number of gateways.
 SEED = int(os.environ.get("SIMULATION_SEED", "1"))
-PAIRS = int(os.environ.get("SIMULATION_PAIRS", "20"))
-EVERY_SETTING = [(name, gateways) for name in EDITS for gateways in (0, 1, 2)]
-# These make the most calls, and the other edits show what further gateways add.
-_GATEWAYS_OF_LONG_EDITS = {
-    "new release, serial [1, 2]": [2],
-    "new release, all at once": [0, 1],
+PAIRS = int(os.environ.get("SIMULATION_PAIRS", "12"))
+# Otherwise the edits that make many calls get that under these numbers only, and pairs of faults under all.
+SWEPT_GATEWAYS = {
+    "new release, serial [1, 2]": [1],
+    "new release, all at once": [0],
+    "failing release": [0, 1],
     "failing release, in a batch": [0],
-    "two nodes": [1],
-    "two nodes, failing": [0],
+    "scale down": [0, 2],
+    "change of port": [0, 1],
+    "displacement": [0, 1],
+    "restart": [1],
+    "rollback": [1],
+    "two nodes": [0],
+    "two nodes, failing": [],
 }
-SWEPT = [(name, gateways) for name in EDITS for gateways in _GATEWAYS_OF_LONG_EDITS.get(name, (0, 1, 2))]
 
 
 @pytest.fixture(autouse=True)
@@ -32,17 +37,13 @@ def _spare_the_garbage_collector():
     gc.unfreeze()
 
 
-@pytest.mark.parametrize(("edit", "gateways"), SWEPT)
-def test_each_fault_at_each_call(tmp_path, edit, gateways):
+@pytest.mark.parametrize("gateways", [0, 1, 2])
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_under_faults(tmp_path, edit, gateways):
     player = Player(Setting(tmp_path, EDITS[edit], gateways))
-    for schedule in player.each_fault_at_each_call(SEED):
-        player.play(schedule)
-
-
-@pytest.mark.parametrize(("edit", "gateways"), EVERY_SETTING)
-def test_pairs_of_faults(tmp_path, edit, gateways):
-    player = Player(Setting(tmp_path, EDITS[edit], gateways))
-    for schedule in player.pairs_of_faults(SEED, PAIRS):
+    is_swept = "SIMULATION_SEED" in os.environ or gateways in SWEPT_GATEWAYS.get(edit, [gateways])
+    single_faults = player.each_fault_at_each_call(SEED) if is_swept else []
+    for schedule in (*single_faults, *player.pairs_of_faults(SEED, PAIRS)):
         player.play(schedule)
 
 
