@@ -44,7 +44,7 @@ def test_a_server_that_only_looks_healthy_is_not_ready(local, fault, keys, code)
 
 @pytest.mark.parametrize("task", ["completion", "embedding", "rerank"])
 def test_each_task_is_proven_by_its_own_request(local, task):
-    chat = local_service(readiness={"task": task, "warmup_requests": 2})
+    chat = local_service(readiness={"task": task, "warmup_requests": 2, "long_prompt": 0})
     local.playbook(chat)
     curl = local.report("up").column("curl")[0]
     assert sum(task in request["path"] for request in get(chat["port"])["requests"]) == 2

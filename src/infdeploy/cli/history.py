@@ -11,6 +11,7 @@ from infdeploy.cli import views
 from infdeploy.cli.options import with_shared_options
 from infdeploy.cli.running import Output
 from infdeploy.cli.terminal import write
+from infdeploy.hostside.shared.comparisons import in_brief
 from infdeploy.operations.reports.results import Change, Report
 from infdeploy.project.fleet import Fleet
 
@@ -53,6 +54,9 @@ def _show(report: Report) -> None:
             write(f"  {description}  ", (f"({', '.join(where)})", "dim"))
         for served in run.traffic:
             write((f"  {served.service}: {served}", "dim"))
+        for change in run.changes:
+            if change.comparison:
+                write((f"  {change.service} compared on {change.host}: {in_brief(change.comparison)}", "dim"))
 
 
 def _describe(change: Change) -> str:

@@ -40,6 +40,9 @@ def _run(entries: Sequence[Entry]) -> Run:
             change = Change(
                 *where, action, entry.previous, entry.release, tuple(entry.changes), entry.outcome, entry.cause
             )
+            # A later infdeploy may have stored it in another form.
+            if entry.comparison and entry.comparison.get("format") == 1:
+                change = replace(change, comparison=entry.comparison)
         by_replica[entry.host, entry.name] = change
     first, made = min(entries, key=lambda entry: entry.at), tuple(by_replica.values())
     outcome = min((change.outcome for change in made), key=_OUTCOMES.index, default="done")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 from infdeploy.planning.stored import from_stored
 
 if TYPE_CHECKING:
+    from infdeploy.hostside.shared.comparisons import Comparison
     from infdeploy.hostside.shared.records import HistoryLine
     from infdeploy.hostside.shared.watching import TrafficFigures
 
@@ -39,6 +40,7 @@ class Entry:
     is_revert: bool = False
     traffic: TrafficFigures | None = None
     canary: str | None = None
+    comparison: Comparison | None = None
 
     @classmethod
     def from_json(cls, host: str, stored: HistoryLine) -> Entry:

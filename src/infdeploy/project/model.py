@@ -81,6 +81,8 @@ class Probe:
     prefix: str = ""
     # Its task is `none` because no request is known for its model, and not because the files say so.
     has_no_known_task: bool = False
+    # The seconds that a new release's long prompts may take. None leaves that to the host.
+    long_prompt: float | None = None
 
     @property
     def needs_text(self) -> bool:
@@ -96,6 +98,8 @@ class Probe:
         # These are left out while unset, so that a probe which was stored without them is still the same probe.
         optional = ("pairing", "tls", "prefix", "has_no_known_task")
         fields = {key: value for key, value in vars(self).items() if key not in optional or value}
+        if self.long_prompt is None:
+            del fields["long_prompt"]
         return cast("StoredProbe", json.loads(json.dumps(fields, default=dict)))
 
 
@@ -106,6 +110,7 @@ class Rollout:
     # In seconds, and as a share of 1.
     watch: float = 0
     max_errors: float = 0.05
+    compare: Literal["warn", "fail", "none"] = "warn"
 
 
 @dataclass(frozen=True)

@@ -125,6 +125,7 @@ class ServiceReader:
                 rollout.get("on_failure", "rollback"),
                 seconds(rollout.get("watch", 0)),
                 _share(rollout.get("max_errors", Rollout.max_errors)),
+                rollout.get("compare", "warn"),
             ),
             keep_releases=keys.get("keep_releases", 5),
             guess=guess,
@@ -169,6 +170,8 @@ def _probe(keys: Table, template: Template, engine: Engine, command: Command, mo
         readiness[key] = seconds(readiness[key])
         if not readiness[key]:
             findings.error("bad-duration", f"{key} is zero", "give it time, such as 60s", keys.origin_of("readiness"))
+    if "long_prompt" in readiness:
+        readiness["long_prompt"] = seconds(readiness["long_prompt"])
     checks = keys.get("checks", ())
     for one in checks:
         try:

@@ -23,7 +23,8 @@ def download():
     return {name: Path(hf_hub_download(REPOSITORY, name)) for name in FILES}
 
 
-def convert(files, target):
+def convert(files, target, quantization="Q8_0"):
+    """Eight bits halve the file and speed up generation on a CPU, and the answers stay right."""
     import gguf
 
     config = json.loads(files["config.json"].read_bytes())
@@ -31,7 +32,7 @@ def convert(files, target):
     writer = gguf.GGUFWriter(target, "llama")
     _add_shape(writer, config)
     _add_tokenizer(writer, config, files)
-    _add_weights(writer, config, files["model.safetensors"])
+    _add_weights(writer, config, files["model.safetensors"], quantization)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -70,14 +71,13 @@ def _add_tokenizer(writer, config, files):
     writer.add_chat_template(json.loads(files["tokenizer_config.json"].read_bytes())["chat_template"])
 
 
-def _add_weights(writer, config, path):
+def _add_weights(writer, config, path, quantization):
     import gguf
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    # Eight bits halve the file and speed up generation on a CPU, and the answers stay right.
-    eight_bit = gguf.GGMLQuantizationType.Q8_0
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    kind = gguf.GGMLQuantizationType[quantization]
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quantization}"])
     for source, weights in _read_bfloat16(path):
         name = names.get_name(source, try_suffixes=[".weight"])
         if count := heads.get(source.split(".")[-2]):
@@ -85,7 +85,7 @@ def _add_weights(writer, config, path):
         if weights.ndim == 1:
             writer.add_tensor(name, weights)
         else:
-            writer.add_tensor(name, gguf.quantize(weights, eight_bit), raw_dtype=eight_bit)
+            writer.add_tensor(name, gguf.quantize(weights, kind), raw_dtype=kind)
 
 
 def _interleave_rotary_halves(weights, heads):

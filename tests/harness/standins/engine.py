@@ -20,6 +20,10 @@ Environment:
   STANDIN_LACKS            flags that its --help leaves out; it lists every other flag that it is given
   STANDIN_LOAD_SECONDS     how long it answers 503 before it is ready
   STANDIN_TOKEN_SECONDS    how long each token takes
+  STANDIN_CONTEXT          the words that a request may have, which /v1/models then lists
+  STANDIN_ABILITIES        any of tools, schema, reasoning and image, separated by commas
+  STANDIN_CERTAINTY        the probability of each token, 0.6 by default; "none" gives no log-probabilities
+  STANDIN_VECTOR           every embedding, as JSON
   STANDIN_FAULT            faults, separated by commas
   STANDIN_FAULT_FILE       a file with more faults, read again for every request
   STANDIN_LATE_FAULT       SECONDS:FAULT, a fault that begins that long after loading; "exit" ends the process then
@@ -38,6 +42,11 @@ Faults:
   swapped      lists another model, if the fault came after its start
   no-tokens    generates nothing
   garbage      generates nonsense
+  endless      never stops by itself
+  reversed     ranks documents the other way round
+  frail        dies of a request that has tools
+  oom-long     dies of a request with over 1000 words
+  error-long   answers 500 to such a request
   ignore-key   serves anyone
   cpu          holds no GPU memory, as the stand-in nvidia-smi sees it
   leak         logs its environment and key
@@ -53,6 +62,7 @@ import contextlib
 import hashlib
 import itertools
 import json
+import math
 import os
 import queue
 import select
@@ -111,6 +121,21 @@ def faults():
 
 def seconds(variable):
     return float(os.environ.get(variable) or 0)
+
+
+def can(ability):
+    return ability in os.environ.get("STANDIN_ABILITIES", "").split(",")
+
+
+def log_probabilities(tokens, is_chat):
+    certainty = os.environ.get("STANDIN_CERTAINTY", "0.6")
+    if certainty == "none":
+        return None
+    places = [{token: math.log(float(certainty)), " Lyon": math.log(1 - float(certainty))} for token in tokens]
+    if not is_chat:
+        return {"tokens": tokens, "top_logprobs": places}
+    listed = [[{"token": token, "logprob": value} for token, value in place.items()] for place in places]
+    return {"content": [{**place[0], "top_logprobs": place} for place in listed]}
 
 
 def find_key():
@@ -323,6 +348,22 @@ class Handler(BaseHTTPRequestHandler):
                 return 400, "Disaggregated request received without bootstrap room id"
             if self.server.model and self.body.get("model") not in (None, self.model):
                 return 404, f"The model `{self.body['model']}` does not exist."
+            return self.refusal_of_content()
+        return None
+
+    def refusal_of_content(self):
+        words = self.usage(0)["prompt_tokens"]
+        if words > int(os.environ.get("STANDIN_CONTEXT") or words):
+            return 400, "The prompt is longer than the context"
+        if (words > 1000 and "oom-long" in self.faults) or ("tools" in self.body and "frail" in self.faults):
+            log(OUT_OF_MEMORY)
+            os._exit(1)
+        if words > 1000 and "error-long" in self.faults:
+            return 500, "The engine has failed"
+        if "tools" in self.body and not can("tools"):
+            return 400, f"Tools need a parser (key: {self.server.key if 'leak' in self.faults else 'hidden'})"
+        if "image_url" in json.dumps(self.body) and not can("image"):
+            return 400, "This is not a multimodal model"
         return None
 
     def authorized(self):
@@ -369,14 +410,17 @@ class Handler(BaseHTTPRequestHandler):
 
     def models(self):
         name = "another-model" if "swapped" in self.faults - self.server.first_faults else self.model
-        self.reply({"object": "list", "data": [{"id": name, "object": "model", "owned_by": "standin"}]})
+        context = {"max_model_len": int(os.environ["STANDIN_CONTEXT"])} if os.environ.get("STANDIN_CONTEXT") else {}
+        self.reply({"object": "list", "data": [{"id": name, "object": "model", "owned_by": "standin", **context}]})
 
     def embed(self):
         if self.hung():
             return
         texts = self.body.get("input")
         count = len(texts) if isinstance(texts, list) else 1
-        vector = [] if "no-tokens" in self.faults else [0.5, -0.5, 0.5, -0.5]
+        vector = (
+            [] if "no-tokens" in self.faults else json.loads(os.environ.get("STANDIN_VECTOR", "[0.5, -0.5, 0.5, -0.5]"))
+        )
         data = [{"object": "embedding", "index": index, "embedding": vector} for index in range(count)]
         self.reply({"object": "list", "model": self.model, "data": data, "usage": self.usage(0)})
 
@@ -384,7 +428,8 @@ class Handler(BaseHTTPRequestHandler):
         if self.hung():
             return
         documents = [] if "no-tokens" in self.faults else self.body.get("documents", [])
-        results = [{"index": index, "relevance_score": 1 / (index + 1)} for index in range(len(documents))]
+        power = 1 if "reversed" in self.faults else -1
+        results = [{"index": index, "relevance_score": (index + 1) ** power} for index in range(len(documents))]
         self.reply({"model": self.model, "results": results, "usage": self.usage(0)})
 
     def respond(self):
@@ -425,7 +470,7 @@ class Handler(BaseHTTPRequestHandler):
                 self.stream(tokens, finish)
             else:
                 time.sleep(len(tokens) * seconds("STANDIN_TOKEN_SECONDS"))
-                self.reply({**self.completion("".join(tokens), finish), "usage": self.usage(len(tokens))})
+                self.reply({**self.whole_completion(tokens, finish), "usage": self.usage(len(tokens))})
         finally:
             self.server.generating.discard(self)
 
@@ -442,7 +487,8 @@ class Handler(BaseHTTPRequestHandler):
                 prefilled = json.loads(transfer.recv(9999))
             words = prefilled if words is ANSWER else words
         limit = self.body.get("max_completion_tokens") or self.body.get("max_tokens") or 16
-        wanted = limit if self.body.get("ignore_eos") else max(len(words), self.body.get("min_tokens") or 0)
+        is_endless = self.body.get("ignore_eos") or "endless" in self.faults
+        wanted = limit if is_endless else max(len(words), self.body.get("min_tokens") or 0)
         tokens = list(itertools.islice(itertools.cycle(words), min(wanted, limit)))
         return tokens, "length" if wanted >= limit else "stop"
 
@@ -455,6 +501,21 @@ class Handler(BaseHTTPRequestHandler):
         else:
             kind, choice["message"] = "chat.completion", {"role": "assistant", "content": text}
         return {"id": "standin", "object": kind, "created": int(time.time()), "model": self.model, "choices": [choice]}
+
+    def whole_completion(self, tokens, finish):
+        completion = self.completion("".join(tokens), finish)
+        (choice,) = completion["choices"]
+        if self.body.get("logprobs"):
+            choice["logprobs"] = log_probabilities(tokens, "message" in choice)
+        message = choice.get("message", {})
+        if can("reasoning"):
+            message["reasoning_content"] = "It is a city."
+        if can("schema") and "response_format" in self.body:
+            message["content"] = '{"city": "Paris"}'
+        if "tools" in self.body:
+            function = {"name": self.body["tools"][0]["function"]["name"], "arguments": '{"city": "Paris"}'}
+            message.update(content=None, tool_calls=[{"type": "function", "function": function}])
+        return completion
 
     def usage(self, generated):
         prompt = len(json.dumps(self.body).split())

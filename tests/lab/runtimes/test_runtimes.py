@@ -24,7 +24,7 @@ def test_a_replica_from_creation_to_removal(project, lab, hosts, kind):
     project.run("up")
     first = server(host)
     assert first["argv"][1:] == ["--model", "standin", "--max-len", "8192"]
-    assert [request["path"] for request in first["requests"]].count("/v1/chat/completions") == 3
+    assert sum("Say hello." in str(request["body"]) for request in first["requests"]) == 3
     assert host.testinfra.file(f"{first['cwd']}/prompt.txt").content_string == "Be brief."
     assert (
         first["environ"]["NVIDIA_VISIBLE_DEVICES" if kind in ("container", "compose") else "CUDA_VISIBLE_DEVICES"]

@@ -53,6 +53,14 @@ def samples(metrics: str, names: Sequence[str]) -> list[float]:
     return list(map(float, re.findall(pattern, metrics, re.MULTILINE)))
 
 
+def tokens_used(reply: http.Reply, kind: str) -> int:
+    """Returns one count from a reply's `usage`, or zero if it has none."""
+    try:
+        return int(reply.json()["usage"][kind])
+    except (LookupError, TypeError, ValueError):
+        return 0
+
+
 class Server:
     def __init__(self, listening: Listening | GatewayListening, probe: StoredProbe, api_key: str | None) -> None:
         self._address = local_address(listening)
@@ -120,6 +128,19 @@ class Server:
             return wanted
         served = self.served_models()
         return served[0] if served and wanted not in served else wanted
+
+    def context_length(self, model: str) -> int | None:
+        """Returns the tokens that one request may have, if the server's list of models says."""
+        try:
+            listed = self._exchange(f"{self._prefix}/v1/models", timeout=10).json()["data"]
+            entry = next((one for one in listed if one["id"] == model), listed[0])
+            return max(int(entry.get("max_model_len") or entry["meta"]["n_ctx"]), 0) or None
+        except (OSError, LookupError, TypeError, ValueError):
+            return None
+
+    def post(self, body: Mapping[str, object], timeout: float) -> http.Reply:
+        """Sends a request to its task's route, and leaves the reply and any OSError to the caller."""
+        return self._exchange(self._route(), body, timeout)
 
     def warm_up(self, model: str) -> None:
         """Makes one request, which has to produce something."""

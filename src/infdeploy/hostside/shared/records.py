@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, Mapping, Sequence, TypedDict, Un
 if TYPE_CHECKING:
     from typing_extensions import NotRequired, ReadOnly
 
+    from .comparisons import Comparison
     from .watching import TrafficFigures
 
 
@@ -146,6 +147,7 @@ class StoredProbe(TypedDict):
     tls: NotRequired[bool]
     prefix: NotRequired[str]
     has_no_known_task: NotRequired[bool]
+    long_prompt: NotRequired[float]
 
 
 class Launch(TypedDict, total=False):
@@ -201,6 +203,8 @@ class Run(TypedDict):
     is_revert: NotRequired[bool]
     # Why it failed.
     cause: NotRequired[str]
+    # How the new release compared with the old one, on the one replica where they were compared.
+    comparison: NotRequired[Comparison]
     # In a line whose action is "watch": what clients got, and whether the run held this canary or went on from it.
     traffic: NotRequired[TrafficFigures]
     canary: NotRequired[Literal["held", "promoted"]]

@@ -5,6 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal, Mapping, Sequence, TypedDict, Union
 
 if TYPE_CHECKING:
+    from typing_extensions import NotRequired
+
+    from .comparisons import Comparison
     from .messages import Failure
     from .records import HistoryLine, Run, StoredProbe, StoredRelease
 
@@ -26,6 +29,14 @@ class NewRelease(TypedDict):
     set_aside: Sequence[str]
 
 
+class Comparing(TypedDict):
+    """Asks a host to compare the new release's answers and abilities with the old one's."""
+
+    # Whether a difference fails the switch, and whether the files name another model.
+    is_fatal: bool
+    is_other_model: bool
+
+
 class Order(TypedDict):
     """Tells a host what one of its replicas is to run."""
 
@@ -38,6 +49,7 @@ class Order(TypedDict):
     drain: float | None
     # Whether the new release is timed against the old one.
     judges_speed: bool
+    comparing: Comparing | None
 
 
 class Switched(TypedDict):
@@ -50,6 +62,7 @@ class Switched(TypedDict):
     answers: Sequence[str]
     # The old and the new tokens a second.
     speed: Sequence[float] | None
+    comparison: NotRequired[Comparison | None]
 
 
 class NotSwitched(TypedDict):
@@ -60,6 +73,7 @@ class NotSwitched(TypedDict):
     # Whether the old release serves again, and why not if that was tried.
     is_restored: bool
     restore_failure: Failure | None
+    comparison: NotRequired[Comparison | None]
 
 
 SwitchEnding = Union[Switched, NotSwitched]

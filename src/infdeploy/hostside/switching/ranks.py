@@ -13,11 +13,12 @@ from ..runtimes import runner_for
 from ..shared.wire import SWITCH_FORGOTTEN, Call, HostError
 from ..state.store import Store, is_follower, kept
 from ..system import disk
+from .gates import NO_GATES
 from .readiness import Readiness
 from .replica import Replica
-from .speed_gate import SpeedGate
 
 if TYPE_CHECKING:
+    from ..shared.comparisons import Comparison
     from ..shared.records import Run, StoredProbe, StoredRelease
     from ..shared.switches import Order, Switched
 
@@ -43,7 +44,7 @@ class _RankSwitch:
         self.goal: tuple[StoredRelease, StoredProbe] | None = None
         self.is_turned_back = False
         self.is_over = threading.Event()
-        self.gate: SpeedGate | None = None
+        self.gates = NO_GATES
         self.readiness: Readiness | None = None
         self.proof: Switched = {"kind": "switched", "model": None, "answers": [], "speed": None}
 
@@ -53,7 +54,9 @@ class _RankSwitch:
     def record(self, outcome: str, cause: str | None = None) -> None:
         run: Run = {**self.order["run"], "cause": cause} if cause else self.order["run"]
         action = "switch" if self.target else "stop"
-        self.store.record(run, self.replica.state, action, outcome, self.order["target"], self.found_current)
+        self.store.record(
+            self.gates.noted_in(run), self.replica.state, action, outcome, self.order["target"], self.found_current
+        )
 
 
 _under_way: dict[str, _RankSwitch] = {}
@@ -73,8 +76,8 @@ def begin_rank(call: Call, store: Store, order: Order, fallback_id: str | None, 
     else:
         replica.keep_hand_edits()
     replica.drain(target.probe["drain_timeout"] if target and order["drain"] is None else order["drain"])
-    if target and fallback and order["judges_speed"] and not is_follower(fallback) and not is_follower(target.release):
-        switch.gate = replica.speed_gate(fallback, target.probe)
+    if target:
+        switch.gates = replica.gates(order, target, fallback)
     journalled = target.release if target else fallback
     if journalled:
         try:
@@ -119,7 +122,8 @@ def await_rank(call: Call, store: Store, name: str) -> None:
     release, probe = switch.goal
     group = release.get("group")
     if not is_follower(release):
-        switch.proof = switch.replica.prove(release, probe, switch.readiness, switch.gate, switch.is_called_off)
+        gates = NO_GATES if switch.is_turned_back else switch.gates
+        switch.proof = switch.replica.prove(release, probe, switch.readiness, gates, switch.is_called_off)
     elif group and not group["is_claim"]:
         with switch.replica.explaining(release):
             switch.readiness.watch(probe["timeout"] + _JUDGING_SECONDS, switch.is_called_off)
@@ -160,18 +164,19 @@ def turn_rank_back(call: Call, store: Store, name: str, restores: bool) -> None:
     switch = _resume(call, name)
     switch.replica.drafts.give_up_reserve()
     switch.replica.bring_overrides_back()
-    switch.is_turned_back, switch.goal, switch.gate, switch.readiness = True, None, None, None
+    switch.is_turned_back, switch.goal, switch.readiness = True, None, None
     if restores and switch.fallback:
         switch.goal = switch.fallback, kept(switch.replica.state, switch.fallback["id"])["probe"]
         call.progress("restoring", f"release {switch.fallback['id']}")
 
 
-def give_rank_up(call: Call, store: Store, name: str, cause: str) -> None:
-    """Closes the journal of a switch that was turned back."""
+def give_rank_up(call: Call, store: Store, name: str, cause: str) -> Comparison | None:
+    """Closes the journal of a switch that was turned back. Returns the comparison, if it came to one."""
     switch = _resume(call, name)
     with contextlib.closing(switch.replica.drafts):
         switch.replica.close_journal(switch.goal[0]["id"] if switch.goal else switch.found_current)
     switch.record("rolled_back" if switch.goal else "failed", cause)
+    return switch.gates.comparison
 
 
 def _resume(call: Call, name: str) -> _RankSwitch:

@@ -73,6 +73,21 @@ class Readiness:
                 self._call.progress("loading", logs.latest_line(self._runner, self._since))
             time.sleep(0.2)
 
+    def require_still_serving(self, model: str, after: str) -> None:
+        """Requires that the same process still generates, since an unusual request may have been the end of it."""
+        deadline = time.monotonic() + self._probe["request_timeout"]
+        while True:
+            try:
+                self._same_process()
+                self._server.warm_up(model)
+                return
+            except HostError as error:
+                raise HostError(error.code, f"after {after}, {error.message}", error.fix) from None
+            except NotYet as reason:
+                if time.monotonic() > deadline:
+                    raise HostError("not-ready", f"after {after}, {reason}", "its log says why") from None
+            time.sleep(0.25)
+
     def _attempt(self) -> Switched:
         status = self._same_process()
         # Connecting is far cheaper than reading the table of sockets.

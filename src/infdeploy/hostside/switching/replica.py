@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Callable, Iterator, Mapping, NamedTuple, Seque
 from ..downloads.weights import lost_models
 from ..gpus.watch import GpuWatch
 from ..probing import logs, process_drift
+from ..probing.long_prompt import try_long_prompts
 from ..probing.server import Server
 from ..runtimes import Status, runner_for
 from ..shared.inference import GENERATING
@@ -18,12 +19,14 @@ from ..state import overrides
 from ..state.secrets import Secrets
 from ..state.store import Store, find_kept, has_launcher, is_follower, kept, new_state
 from ..system import disk, processes
+from .gates import NO_GATES, Gates
 from .readiness import Readiness
 from .speed_gate import SpeedGate, measurer
 
 if TYPE_CHECKING:
     from ..shared.records import KeptRelease, Launch, ReplicaState, Run, StoredProbe, StoredRelease
-    from ..shared.switches import Order, Switched
+    from ..shared.switches import Comparing, Order, Switched
+    from .answer_gate import AnswerGate
 
 _PORT_RELEASE_TIMEOUT = 15
 
@@ -128,16 +131,15 @@ class Replica:
             self._call.progress("draining", f"requests still running: {running:g}")
             time.sleep(0.1)
 
-    def speed_gate(self, old: StoredRelease, new_probe: StoredProbe) -> SpeedGate | None:
-        """Times the old release, if both generate."""
-        old_probe, key = kept(self.state, old["id"])["probe"], self._secrets.api_key(old)
-        if new_probe["task"] not in GENERATING or old_probe["task"] not in GENERATING:
-            return None
-        gate = SpeedGate(self._call, new_probe["max_slowdown"])
-        # After a switch that was cut short, what answers may be the new release already.
-        if not self.state["pending"] and Server(old, old_probe, key).health() == 200:
-            gate.measure_old(measurer(old, old_probe, key, self.state.get("model") or old_probe["model"]))
-        return gate
+    def gates(self, order: Order, target: Target, old: StoredRelease | None) -> Gates:
+        """Sets up what the target has to pass, and asks the old release whatever that takes."""
+        # A fault that the running release has had all along must not keep it from starting again.
+        is_new = order["new"] is not None and target.release["id"] != self.state["current"]
+        if old is None or is_follower(old) or is_follower(target.release):
+            return Gates(has_long_prompt=is_new)
+        speed = self._speed_gate(old, target.probe) if order["judges_speed"] else None
+        answers = self._answer_gate(old, target.probe, order["comparing"]) if order["comparing"] else None
+        return Gates(speed, answers, is_new)
 
     def prepare(self, release: StoredRelease, previous: StoredRelease | None, secrets: Mapping[str, str]) -> None:
         """Takes all the disk space that the switch and its undoing need, while the old server still runs."""
@@ -152,9 +154,9 @@ class Replica:
         self.state["pending"] = release["id"]
         self._store.save(self.state)
 
-    def change_to(self, release: StoredRelease, probe: StoredProbe, gate: SpeedGate | None = None) -> Switched:
+    def change_to(self, release: StoredRelease, probe: StoredProbe, gates: Gates = NO_GATES) -> Switched:
         self.stop_for(release)
-        return self.prove(release, probe, self.launch(release, probe), gate)
+        return self.prove(release, probe, self.launch(release, probe), gates)
 
     def stop_for(self, release: StoredRelease) -> None:
         self._since = None
@@ -182,16 +184,25 @@ class Replica:
         release: StoredRelease,
         probe: StoredProbe,
         readiness: Readiness,
-        gate: SpeedGate | None = None,
+        gates: Gates,
         is_called_off: Callable[[], bool] = lambda: False,
     ) -> Switched:
         with self.explaining(release):
             proof = readiness.wait(probe["timeout"], is_called_off)
             self.require_gpu_use(release, probe)
-            if gate:
-                key, model = self._secrets.api_key(release), proof["model"] or probe["model"]
-                proof["speed"] = gate.judge_new(measurer(release, probe, key, model))
-            return proof
+            key, model = self._secrets.api_key(release), proof["model"] or probe["model"]
+            server = Server(release, probe, key)
+            if gates.has_long_prompt and not try_long_prompts(self._call, server, probe, model):
+                readiness.require_still_serving(model, "a long prompt")
+            if gates.speed:
+                proof["speed"] = gates.speed.judge_new(measurer(release, probe, key, model))
+            if gates.answers:
+                gates.answers.ask_new(server, probe, model, self._secrets.redactor())
+                readiness.require_still_serving(model, "the comparison's requests")
+        # The log has nothing to add to this.
+        if gates.answers:
+            gates.answers.judge()
+        return {**proof, "comparison": gates.comparison}
 
     def require_gpu_use(self, release: StoredRelease, probe: StoredProbe) -> None:
         # With no request made, a server that loads on demand would rightly hold nothing yet. Nor need each Ray node.
@@ -278,6 +289,32 @@ class Replica:
         self._store.save(settled)
         self.state.update(settled)
         self._store.drop_unlisted_releases(self.state)
+
+    def _speed_gate(self, old: StoredRelease, new_probe: StoredProbe) -> SpeedGate | None:
+        """Times the old release, if both generate."""
+        old_probe, key = kept(self.state, old["id"])["probe"], self._secrets.api_key(old)
+        if new_probe["task"] not in GENERATING or old_probe["task"] not in GENERATING:
+            return None
+        gate = SpeedGate(self._call, new_probe["max_slowdown"])
+        if self._is_answering(Server(old, old_probe, key)):
+            gate.measure_old(measurer(old, old_probe, key, self.state.get("model") or old_probe["model"]))
+        return gate
+
+    def _answer_gate(self, old: StoredRelease, new_probe: StoredProbe, wanted: Comparing) -> AnswerGate | None:
+        # Only one switch of a roll needs these modules.
+        from .answer_gate import AnswerGate, can_compare
+
+        old_probe = kept(self.state, old["id"])["probe"]
+        server = Server(old, old_probe, self._secrets.api_key(old))
+        if not can_compare(old_probe, new_probe) or not self._is_answering(server):
+            return None
+        gate = AnswerGate(self._call, wanted, new_probe["request_timeout"])
+        gate.ask_old(server, old_probe, self.state.get("model") or old_probe["model"])
+        return gate
+
+    def _is_answering(self, old: Server) -> bool:
+        # After a switch that was cut short, what answers may be the new release already.
+        return not self.state["pending"] and old.health() == 200
 
     def _note_launch(self, release: StoredRelease, probe: StoredProbe, model: str | None) -> Launch:
         runner, server = runner_for(self._store, release), Server(release, probe, self._secrets.api_key(release))

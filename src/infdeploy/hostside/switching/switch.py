@@ -77,24 +77,25 @@ def _switch(call: Call, store: Store, order: Order) -> SwitchEnding:
     is_another = previous_id != release["id"] or target.set_aside or replica.hand_edits
     fallback = previous if was_running and is_another else None
     replica.drain(target.probe["drain_timeout"] if order["drain"] is None else order["drain"])
-    gate = replica.speed_gate(fallback, target.probe) if fallback and order["judges_speed"] else None
+    gates = replica.gates(order, target, fallback)
     with contextlib.closing(replica.drafts), nvidia_smi.starting_on(release["gpus"]):
         replica.prepare(release, fallback, target.secrets)
         store.record(order["run"], state, "switch", "interrupted", release["id"], previous_id)
         try:
             replica.set_aside(target.set_aside)
-            proof = replica.change_to(release, target.probe, gate)
+            proof = replica.change_to(release, target.probe, gates)
             replica.commit(target, proof)
         except Exception as caught:  # Even after a bug of ours, the old release has to come back.
             failure = HostError.from_exception(caught)
             is_restored, restore_failure = replica.restore(fallback)
-            run: Run = {**order["run"], "cause": failure.message}
+            run: Run = {**gates.noted_in(order["run"]), "cause": failure.message}
             store.record(run, state, "switch", "rolled_back" if is_restored else "failed", release["id"], previous_id)
             return {
                 "kind": "not switched",
                 "failure": failure.to_json(),
                 "is_restored": is_restored,
                 "restore_failure": restore_failure.to_json() if restore_failure else None,
+                "comparison": gates.comparison,
             }
-    store.record(order["run"], state, "switch", "done", release["id"], previous_id)
+    store.record(gates.noted_in(order["run"]), state, "switch", "done", release["id"], previous_id)
     return proof

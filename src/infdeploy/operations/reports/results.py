@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from infdeploy.findings import Finding
+from infdeploy.hostside.shared.comparisons import Comparison
 
 Result = Literal["done", "failed", "rolled_back", "skipped"]
 
@@ -68,6 +69,8 @@ class Replica:
     nodes: tuple[str, ...] = ()
     # It runs the new release ahead of the rest of its service, since an `up --canary`.
     canary: bool = False
+    # On the one replica of a service where the old and the new release were compared.
+    comparison: Comparison | None = None
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,7 @@ class Change:
     reasons: tuple[str, ...]
     outcome: str
     cause: str | None
+    comparison: Comparison | None = None
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from infdeploy.ssh.errors import HostFailure
 
 if TYPE_CHECKING:
     from infdeploy.hostside.shared.records import Run
-    from infdeploy.hostside.shared.switches import NewRelease, Order, SwitchEnding
+    from infdeploy.hostside.shared.switches import Comparing, NewRelease, Order, SwitchEnding
 
 
 class Interrupted(Exception):
@@ -34,6 +34,8 @@ class Change:
         self.drain: float | None = None
         # Those of its replicas that have just failed to generate.
         self.mute: Set[ReplicaKey] = frozenset()
+        # Set if this is the turn on which its service's releases are compared.
+        self.comparing: Comparing | None = None
         # The host that each failure came from, by its message.
         self.failed_on: dict[str, str] = {}
 
@@ -64,6 +66,7 @@ class Change:
             "new": new,
             "drain": self.drain,
             "judges_speed": new is not None and not self.mute,
+            "comparing": self.comparing,
         }
 
     def call(

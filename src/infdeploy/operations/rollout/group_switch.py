@@ -135,13 +135,14 @@ class GroupSwitch:
                 self._start([move for move in self._moves if move.took_requests])
             except HostFailure as second:
                 is_restored, restore_failure = False, second.to_json()
+        comparisons = []
 
         def end(move: Move) -> None:
             if not is_restored:
                 # Some of the ranks would only hold their GPUs, and crash in a loop.
                 call(move, calls.turn_rank_back, move.step.name, False)
                 call(move, calls.stop_rank, move.step.name)
-            call(move, calls.give_rank_up, move.step.name, cause)
+            comparisons.append(call(move, calls.give_rank_up, move.step.name, cause))
 
         _wherever_possible(end, self._moves)
         return {
@@ -149,6 +150,7 @@ class GroupSwitch:
             "failure": failure.to_json(),
             "is_restored": is_restored,
             "restore_failure": restore_failure,
+            "comparison": next(filter(None, comparisons), None),
         }
 
     def _cause(self, failure: HostFailure) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from infdeploy.hostside.shared.comparisons import Comparison, in_brief
 from infdeploy.operations.reports.results import Event, OnEvent, Result
 from infdeploy.operations.rollout.procedure import Procedure
 from infdeploy.operations.rollout.states import State
@@ -31,6 +32,7 @@ class StepOutcome:
     answers: Sequence[str] = ()
     # The old and the new tokens a second.
     speed: Sequence[float] | None = None
+    comparison: Comparison | None = None
 
 
 class Outcomes:
@@ -53,6 +55,8 @@ class Outcomes:
                 outcome = replace(outcome, model=proof["model"])
                 if move.step is turn.lead:
                     outcome = replace(outcome, answers=proof["answers"], speed=proof["speed"])
+            if ended.comparison and move.step is turn.lead:
+                outcome = replace(outcome, comparison=ended.comparison)
             self.by_replica[move.step.key] = outcome
             if ended.state is State.WITHDRAWN:
                 self._on_event(Event(move.step.host, move.step.name, "withdrawn", "it fails its requests", "bad"))
@@ -66,4 +70,5 @@ def _remark(ended: Procedure) -> str:
     if ended.turn.goal == "keep":
         return "unchanged"
     speed = ended.proof["speed"] if ended.proof else None
-    return f"{speed[0]:.1f} → {speed[1]:.1f} tokens a second" if speed else ""
+    remarks = [f"{speed[0]:.1f} → {speed[1]:.1f} tokens a second"] if speed else []
+    return "; ".join([*remarks, in_brief(ended.comparison)] if ended.comparison else remarks)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from infdeploy.hostside import calls
 from infdeploy.operations.rollout.changes import Change, Interrupted
+from infdeploy.operations.rollout.comparing import Comparisons
 from infdeploy.operations.rollout.group_switch import GroupSwitch
 from infdeploy.operations.rollout.guard import Guard
 from infdeploy.operations.rollout.states import Outcome, State, first_state, is_final, next_state
@@ -18,6 +19,7 @@ from infdeploy.project.secrets import SecretSource
 from infdeploy.ssh.errors import CONNECTION_LOST, HostFailure
 
 if TYPE_CHECKING:
+    from infdeploy.hostside.shared.comparisons import Comparison
     from infdeploy.hostside.shared.switches import Switched, SwitchEnding
 
 
@@ -25,13 +27,21 @@ class Procedure:
     """Does the work of each state of one turn. Which state comes next is for `states.py` to say."""
 
     def __init__(
-        self, session: Session, traffic: Traffic, guard: Guard, secrets: Mapping[SecretSource, str], turn: Turn
+        self,
+        session: Session,
+        traffic: Traffic,
+        guard: Guard,
+        comparisons: Comparisons,
+        secrets: Mapping[SecretSource, str],
+        turn: Turn,
     ) -> None:
         self._session, self._traffic, self._guard, self.turn = session, traffic, guard, turn
+        self._comparisons = comparisons
         self._change = Change(session, secrets, turn)
         self.state = first_state(turn.goal)
         # What the server has proved, once it has.
         self.proof: Switched | None = None
+        self.comparison: Comparison | None = None
         # Why the turn failed, if it did.
         self.cause = ""
         self._checks = self._attempts = 0
@@ -59,6 +69,7 @@ class Procedure:
                 self._report(failure)
                 outcome = "lost" if self._has_lost_a_host() else "failed"
             self.state = next_state(self.state, outcome)
+        self._comparisons.end(self.turn, self.comparison)
         self._guard.end(self.turn, self.state)
 
     def _verify(self) -> Outcome:
@@ -118,6 +129,7 @@ class Procedure:
             if self.turn.goal != "run":
                 self._change.take_down()
                 return "ok"
+            self._change.comparing = None if self._change.mute else self._comparisons.claim(self.turn)
             if self.turn.spans_hosts:
                 return self._outcome_of(GroupSwitch(self._session, self._change).carry_out())
             return self._outcome_of(self._change.switch())
@@ -149,6 +161,7 @@ class Procedure:
         return "ok"
 
     def _outcome_of(self, ending: SwitchEnding) -> Outcome:
+        self.comparison = ending.get("comparison")
         if ending["kind"] == "switched":
             self.proof = ending
             return "ok"

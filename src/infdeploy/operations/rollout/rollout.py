@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
 
+from infdeploy.operations.rollout.comparing import Comparisons
 from infdeploy.operations.rollout.foresight import RolloutPlan
 from infdeploy.operations.rollout.gateways import Gateways
 from infdeploy.operations.rollout.guard import Guard
@@ -35,6 +36,7 @@ class Rollout:
         self._session, self._plan, self._secrets = session, plan, secrets
         self._traffic = Traffic(session, secrets)
         self._guard = Guard(session, self._traffic, plan)
+        self._comparisons = Comparisons(session)
         self.gateways = Gateways(session, self._traffic, secrets)
         self.outcomes = Outcomes(plan.steps, session.on_event)
         self._services = sorted({turn.service for turn in plan.turns} | {one.service for one in session.gateways})
@@ -244,7 +246,7 @@ class Rollout:
             self._in_turn.discard(turn.lead.key)
 
     def _carry_out(self, turn: Turn) -> State:
-        procedure = Procedure(self._session, self._traffic, self._guard, self._secrets, turn)
+        procedure = Procedure(self._session, self._traffic, self._guard, self._comparisons, self._secrets, turn)
         procedure.run(self.probation.lookouts[turn.service].note)
         self.outcomes.note(procedure)
         return procedure.state

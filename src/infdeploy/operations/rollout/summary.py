@@ -98,6 +98,7 @@ def _replica(step: Step) -> Replica:
 def _outcome(session: Session, outcome: StepOutcome, front: Gateway | None) -> Replica:
     step, speed = outcome.step, tuple(outcome.speed) if outcome.speed else None
     replica = replace(_replica(step), result=outcome.result, answers=tuple(outcome.answers), speed=speed)
+    replica = replace(replica, comparison=outcome.comparison)
     if outcome.result != "done" or not step.spec or not step.release or step.release.is_follower:
         return replica
     if front:

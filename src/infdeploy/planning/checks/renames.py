@@ -11,7 +11,7 @@ from infdeploy.planning.release import Release
 from infdeploy.planning.steps import Step
 
 # Engines differ in what they call these, and an edit may change the engine too.
-_NAME_FLAGS = ("served-model-name", "alias")
+NAME_FLAGS = ("served-model-name", "alias")
 _ADAPTER_FLAGS = ("lora-modules", "lora-paths")
 
 
@@ -43,7 +43,7 @@ def warn_of_renames(steps: Sequence[Step], findings: Findings) -> None:
 
 def _names(release: Release, default: str | None) -> list[str]:
     """Lists the model's names, then its adapters'. `default` is its name when no flag gives one, if that is known."""
-    given = [name for flag in _NAME_FLAGS for value in flag_values(release.argv, flag) for name in value.split(",")]
+    given = [name for flag in NAME_FLAGS for value in flag_values(release.argv, flag) for name in value.split(",")]
     if not given and not default:
         return []
     return [*(given or [default or ""]), *_adapters(release)]
