@@ -88,6 +88,6 @@ class Faults:
     def _boot(self, host):
         if not host.is_up:
             self._simulation.trace.note(f"   {host.name} boots")
-            host.is_up = True
+            host.is_up, host.boots, host.served = True, host.boots + 1, {}
             for release in host.units.values():
                 self._world.start(host, release, self._clock.now)

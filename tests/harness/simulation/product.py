@@ -11,6 +11,7 @@ import infdeploy.operations.restart
 import infdeploy.operations.rollback
 import infdeploy.operations.up  # noqa: F401 - `_operations` has to find all that these import
 from infdeploy.findings import Findings
+from infdeploy.operations.rollout import lookout
 from infdeploy.operations.session import opening
 from infdeploy.operations.session.dialling import Dialler
 from infdeploy.operations.session.session import Session
@@ -23,6 +24,7 @@ from infdeploy.planning.rendering.role_files import RoleFiles
 from infdeploy.project.loading import load_project
 from tests.harness.simulation.threads import threading_on, time_on
 
+_QUIET_SECONDS = 60
 _planned_offline, _rendered = {}, {}
 
 
@@ -39,7 +41,9 @@ def connect(simulation, patch):
 
     patch.setattr(Session, "__enter__", enter)
     # Only a real engine has metrics, and reading their names means reading every role.
-    patch.setattr(Session, "metric_names", {})
+    patch.setattr(Session, "metric_names", {"responses": ()})
+    # Every reading is a call, at which each fault is tried.
+    patch.setattr(lookout, "QUIET_SECONDS", _QUIET_SECONDS)
     patch.setattr(Dialler, "prepare", lambda *_: None)
     patch.setattr(Dialler, "open", lambda _, host: simulation.network.dial(host.name))
     patch.setattr(opening, "load_project", _load_once)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from infdeploy.hostside.state.store import is_follower
+from infdeploy.planning.error_rates import Tally
 
 LOAD_SECONDS = 30
 
@@ -19,6 +20,7 @@ class Server:
     crashes: bool
     # "hangs" or "answers 500", while its health route says 200.
     sickness: str | None = None
+    served: Tally = field(default_factory=Tally)
 
     @property
     def key(self):
@@ -41,6 +43,7 @@ class Records:
     releases: dict = field(default_factory=dict)
     last_switch: tuple | None = None
     is_withdrawn: bool = False
+    canary: dict | None = None
 
 
 @dataclass(eq=False)
@@ -56,6 +59,9 @@ class Host:
     units: dict = field(default_factory=dict)
     servers: dict = field(default_factory=dict)
     gateways: dict = field(default_factory=dict)
+    # What each gateway has counted for each member since the last of the host's boots.
+    served: dict = field(default_factory=dict)
+    boots: int = 0
     history: list = field(default_factory=list)
     # The run that last locked it.
     lock_note: str | None = None

@@ -60,8 +60,11 @@ def _replica(call, state):
         for path, text in (release["files"].items() if release else ())
         if not unit or unit["files"].get(path) != text
     ]
+    records = call.host.records[state["name"]]
+    note = records.canary if proven and records.canary and records.canary["run"] == proven["run"] else None
     return {
         "state": state,
+        "canary": note and {"note": note, "previous": records.releases.get(note["previous"])},
         "release": release,
         "pending": pending[0] if pending and server else None,
         "probe": proven["probe"] if proven else None,

@@ -19,18 +19,18 @@ def remove_gateway(call, name, run):
 
 
 def routed_members(call, name):
-    return list(call.world.routed(_gateway(call, name), call.clock.now))
+    return list(call.world.routed(gateway_named(call, name), call.clock.now))
 
 
 def withdraw(call, name, member):
-    gateway = _gateway(call, name)
+    gateway = gateway_named(call, name)
     if member in gateway["members"]:
         with call.referee.routing(gateway["release"]["service"], call.host.name):
             gateway["members"][member]["out"] = True
 
 
 def await_idle(call, name, member, timeout):
-    _gateway(call, name)
+    gateway_named(call, name)
     seconds = _DRAIN_SECONDS[call.simulation.chance(f"{call.host.name} drain {member}") < 0.5]
     call.pause(0)
     call.agent.operator_gone.wait(min(seconds, timeout))
@@ -38,7 +38,7 @@ def await_idle(call, name, member, timeout):
 
 
 def admit(call, name, replicas, is_proven):
-    gateway = _gateway(call, name)
+    gateway = gateway_named(call, name)
     joining = {key: _reached(call, replica) for key, replica in replicas.items() if replica}
     with call.referee.routing(gateway["release"]["service"], call.host.name):
         gateway["members"] = {**{key: one for key, one in gateway["members"].items() if key not in replicas}, **joining}
@@ -58,7 +58,7 @@ def _reached(call, replica):
     return {**replica, "address": replica["target"], "out": False}
 
 
-def _gateway(call, name):
+def gateway_named(call, name):
     if name not in call.host.gateways:
         raise HostError("missing", f"the host no longer has {name}", "run `infdeploy up`")
     return call.host.gateways[name]

@@ -118,6 +118,8 @@ class Replica:
         earlier = find_kept(self.state, release_id)
         entry = {"id": release_id, "probe": target["probe"], "run": self.run["run"], "at": now}
         entry["first_at"] = earlier["first_at"] if earlier else now
+        server = self._host.servers.get(self.name)
+        entry["launch"] = {"incarnation": str(server.pid) if server else ""}
         releases = [*(one for one in self.state["releases"] if one is not earlier), entry][-max(target["keep"], 2) :]
         self.close_journal(release_id, releases=releases, model=proof["model"], source=target["source"])
 
