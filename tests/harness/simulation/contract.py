@@ -31,7 +31,8 @@ class HostUnderContract:
         """Plans and stages a release, and returns the order that switches to it."""
         env = {**self._service.get("env", {}), "VERSION": str(version), "STANDIN_FAULT": fault}
         service = {**self._service, "readiness": _READINESS, "env": env, **keys}
-        playbook = self._project.write(f"playbooks/{next(self._numbers)}.yml", [service])
+        # A simulation renders each folder's files only once.
+        playbook = self._project.write(f"{next(self._numbers)}/playbooks/site.yml", [service])
         fleet, findings = Fleet(self._project.folder / "inventories/prod.yml", playbook), Findings()
         project, roles = load(fleet, findings)
         with Session(fleet, project, findings, ignore) as session:
