@@ -2,6 +2,8 @@
 
 import random
 
+from infdeploy.operations.rollout import lookout
+from infdeploy.operations.rollout.lookout import QUIET_SECONDS
 from infdeploy.planning.error_rates import Tally
 
 _TICK_SECONDS = 0.5
@@ -15,6 +17,7 @@ class Clients:
         self._per_tick, self._failure_share = round(per_second * _TICK_SECONDS), failure_share
         self._dice = random.Random(simulation.seed)
         self.got = Tally()
+        simulation.patch.setattr(lookout, "QUIET_SECONDS", QUIET_SECONDS)
         simulation.later(0, self._keep_asking)
 
     def _keep_asking(self):

@@ -42,7 +42,7 @@ def connect(simulation, patch):
     patch.setattr(Session, "__enter__", enter)
     # Only a real engine has metrics, and reading their names means reading every role.
     patch.setattr(Session, "metric_names", {"responses": ()})
-    # Every reading is a call, at which each fault is tried.
+    # Each fault is tried at every call, so a service with no clients is seldom read.
     patch.setattr(lookout, "QUIET_SECONDS", _QUIET_SECONDS)
     patch.setattr(Dialler, "prepare", lambda *_: None)
     patch.setattr(Dialler, "open", lambda _, host: simulation.network.dial(host.name))

@@ -24,16 +24,16 @@ class Simulation:
         self.trace, self.referee = Trace(self.clock), Referee(world, self.clock)
         self.network, self.faults = Network(self), Faults(self, faults)
         self.operator, self._surroundings = Process(), Process()
-        self._draws, self._patch = collections.Counter(), pytest.MonkeyPatch()
+        self._draws, self.patch = collections.Counter(), pytest.MonkeyPatch()
 
     def __enter__(self):
-        product.connect(self, self._patch)
+        product.connect(self, self.patch)
         return self
 
     def __exit__(self, *_):
         self.world.saved_at = self.clock.now
         self.clock.close()
-        self._patch.undo()
+        self.patch.undo()
 
     def run(self, operation, fleet, **options):
         """Returns an operation's report, or None if the operator died, once the hosts have come to rest."""
