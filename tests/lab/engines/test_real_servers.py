@@ -11,6 +11,7 @@ import openai
 import pytest
 
 from scripts.real_engines import serving
+from tests.harness import chat_templates
 from tests.harness.gateways import ROUTER
 from tests.harness.hub import running_hub
 from tests.harness.lab import hub_models
@@ -119,6 +120,8 @@ def test_a_chat_model_serves_rolls_is_taken_back_and_hangs(engine, project, lab,
                 rolled = deploy(1536, replicas=2)
             assert sorted(rolled.column("action")) == ["create", "update"]
             assert rolled.column("result") == ["done", "done"]
+            (compared,) = filter(None, rolled.column("comparison"))
+            assert compared["distance"]["value"] <= compared["distance"]["limit"] and not compared["lost"]
             assert len(workers(host, engine)) == 2 and first[0] not in workers(host, engine)
             assert {served_context(client) for _ in range(4)} == {1536}
 
@@ -149,6 +152,20 @@ def test_a_chat_model_serves_rolls_is_taken_back_and_hangs(engine, project, lab,
         assert sorted(zip(report.column("state"), conditions, strict=True)) == [("down", ["hung"]), ("healthy", [])]
 
 
+@pytest.mark.parametrize("engine", ["vllm"], indirect=True)
+def test_a_dropped_tool_parser_and_a_wrong_chat_template_are_caught(engine, project, host, hub):
+    def deploy(**args):
+        project.playbook(engine.service("chat", hub_models.CHAT, {engine.context_flag: 1024, **args}, hub))
+        return project.report("up")
+
+    project.write("roles/vllm/engine.yml", {"help_flag": None})
+    host.write("/opt/wrong.jinja", chat_templates.WRONG)
+    deploy(**engine.chat)
+    no_parser = deploy()
+    assert "ability-lost" in no_parser.warnings and "answers-changed" not in no_parser.warnings
+    assert "answers-changed" in deploy(**{"chat-template": "/opt/wrong.jinja"}).warnings
+
+
 def test_an_embedder_and_a_reranker_serve(engine, project, lab, host, hub, subtests):
     def pooling(name, model, args, offset):
         gateway = {"hosts": engine.name, "port": 8080 + offset}
@@ -156,10 +173,8 @@ def test_an_embedder_and_a_reranker_serve(engine, project, lab, host, hub, subte
 
     # The other story pays for the check of the flags.
     project.write(f"roles/{engine.name}/engine.yml", {"help_flag": None})
-    project.playbook(
-        pooling("embed", hub_models.EMBEDDER, engine.embedder, 0),
-        pooling("rerank", hub_models.RERANKER, engine.reranker, 100),
-    )
+    reranker = pooling("rerank", hub_models.RERANKER, engine.reranker, 100)
+    project.playbook(pooling("embed", hub_models.EMBEDDER, engine.embedder, 0), reranker)
     project.run("up")
     assert project.report("health").column("state") == ["healthy", "healthy"]
 
@@ -177,3 +192,9 @@ def test_an_embedder_and_a_reranker_serve(engine, project, lab, host, hub, subte
         # SGLang answers a bare list.
         ranked = answer["results"] if engine.name == "vllm" else answer
         assert len(ranked) == 3 and ranked[0]["index"] == 1
+
+    if engine.name == "vllm":
+        with subtests.test("a changed pooling is caught"):
+            changed = {**engine.embedder, "pooler-config": {"pooling_type": "CLS"}}
+            project.playbook(pooling("embed", hub_models.EMBEDDER, changed, 0), reranker)
+            assert "answers-changed" in project.report("up").warnings

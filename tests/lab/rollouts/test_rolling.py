@@ -143,7 +143,7 @@ def test_the_last_replica_stays_if_the_others_die_meanwhile(project, lab, hosts)
     ask = f"curl -s --max-time 20 http://{hosts[0].address}:{PORT}/v1/models"
     hooks = {"after_ready": f"{stop} && {ask} && {ask}"}
     project.playbook(release(2, replicas=2, hooks=hooks, rollout={"on_failure": "halt"}))
-    assert project.report("up", status=1).codes == ["last-healthy"]
+    assert project.report("up", status=1).codes == ["failed-later"]
     assert versions(hosts[0], 2) == [None, "1"]
     project.playbook(release(2, replicas=2))
     assert project.report("plan").column("batch") == [1, 2]
