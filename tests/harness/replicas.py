@@ -12,17 +12,17 @@ def service_of(kind, lab, name="chat", **keys):
     return service(name, **{"runtime": "systemd" if kind == "container" else kind, **image, **keys})
 
 
-def ask(host, path, body=None, port=8000, key=None):
-    """The JSON that a server on the host's loopback answers, or None if there is none."""
+def ask(host, path, body=None, port=8000, key=None, address="127.0.0.1"):
+    """The JSON that a server on the host answers, or None if there is none."""
     options = [] if body is None else ["-H", "Content-Type: application/json", "-d", json.dumps(body)]
     options += ["-H", f"Authorization: Bearer {key}"] if key else []
-    done = host.run("curl", "-sf", "--max-time", "60", *options, f"http://127.0.0.1:{port}{path}", check=False)
+    done = host.run("curl", "-sf", "--max-time", "60", *options, f"http://{address}:{port}{path}", check=False)
     return json.loads(done.stdout or "{}") if done.returncode == 0 else None
 
 
-def server(host, port=8000):
+def server(host, port=8000, address="127.0.0.1"):
     """What the stand-in engine says of itself."""
-    return ask(host, "/debug", port=port)
+    return ask(host, "/debug", port=port, address=address)
 
 
 def keygen(*arguments):
