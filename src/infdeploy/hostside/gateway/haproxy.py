@@ -138,10 +138,12 @@ def _counter(epoch: str, row: dict[str, str]) -> Counter:
     def total(*columns: str) -> int:
         return sum(int(row.get(column) or 0) for column in columns)
 
-    # With `econ` and `eresp` no response began, so they have no status. `srv_abrt` is a response that was cut.
+    # `srv_abrt` is a response that was cut, and is in `eresp` too. The rest of `eresp`, and `econ`, have no status.
     # A client that hangs up is in `cli_abrt`, and a request that another replica then took is in `wretr` or `wredis`.
-    requests = total("hrsp_2xx", "hrsp_3xx", "hrsp_5xx", "econ", "eresp")
-    return {"epoch": epoch, "requests": requests, "failures": total("hrsp_5xx", "econ", "eresp", "srv_abrt")}
+    cut = total("srv_abrt")
+    unanswered = total("econ") + max(total("eresp") - cut, 0)
+    requests = total("hrsp_2xx", "hrsp_3xx", "hrsp_5xx") + unanswered
+    return {"epoch": epoch, "requests": requests, "failures": total("hrsp_5xx") + unanswered + cut}
 
 
 def _field(info: str, name: str) -> str | None:
