@@ -48,7 +48,8 @@ class HostUnderContract:
             self.connect()
         new = {"release": step.release.to_json(), "probe": step.spec.probe.to_json(), "secrets": {}, "set_aside": []}
         new |= {"source": "playbooks/site.yml", "keep": 3}
-        return {"name": NAME, "run": RUN, "target": step.release.id, "new": new, "drain": 0, "judges_speed": False}
+        unjudged = {"judges_speed": False, "comparing": None}
+        return {"name": NAME, "run": RUN, "target": step.release.id, "new": new, "drain": 0, **unjudged}
 
     def deploy(self, version, **keys):
         order = self.order(version, **keys)

@@ -51,7 +51,7 @@ def await_ready(call, release, probe, timeout, is_called_off=lambda: False):
         call.clock.sleep(_POLL_SECONDS)
     call.pause(0)
     ask_to_generate(call, server, probe["request_timeout"])
-    return {"kind": "switched", "model": probe["model"], "answers": [], "speed": None}
+    return {"kind": "switched", "model": probe["model"], "answers": [], "speed": None, "comparison": None}
 
 
 def require_alive(call, server):
