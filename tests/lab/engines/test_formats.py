@@ -67,7 +67,8 @@ def test_a_card_shapes_the_requests_that_prove_its_server(project, hosts, framew
     bodies = [request["body"] for request in server(hosts[0])["requests"] if request["body"]]
     sent = [(body["messages"][0]["content"], body["temperature"]) for body in bodies]
     # The third warm-up has no key, and shows that one is needed.
-    assert sent == [("Wake up.", 0.7)] * 3 + [("Where?", 0.1)]
+    assert sent[:4] == [("Wake up.", 0.7)] * 3 + [("Where?", 0.1)]
+    assert {temperature for _long_prompt, temperature in sent[4:]} == {0.7}
     assert bodies[0]["max_tokens"] == 3
 
 

@@ -61,8 +61,10 @@ def _send(server: Server, probe: StoredProbe, model: str, words: int) -> http.Re
     """Returns None if it takes too long, which a slow server rightly may."""
     # A prefix that the cache has seen would not be computed again.
     prompt = " ".join([os.urandom(3).hex(), *(_WORDS[number % len(_WORDS)] for number in range(words))])
+    body = request_body(probe["task"], model, prompt, _ANSWER_TOKENS)
+    sampling = probe.get("sampling", {}) if "max_tokens" in body else {}
     try:
-        return server.post(request_body(probe["task"], model, prompt, _ANSWER_TOKENS), probe["request_timeout"])
+        return server.post({**body, **sampling}, probe["request_timeout"])
     except socket.timeout:
         return None
     except OSError:
