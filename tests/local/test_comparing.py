@@ -129,7 +129,7 @@ def test_an_old_release_that_dies_of_the_questions_is_replaced_all_the_same(roll
 
 
 def test_a_key_in_a_refusal_is_struck_out(rolls, local):
-    rolls.keys = {"api_key": {"command": ["echo", "a-long-secret"]}}
+    rolls.keys, local.env["KEY"] = {"api_key": {"env": "KEY"}}, "a-long-secret"
     rolls.up(abilities="tools")
     report = rolls.up(fault="leak")
     assert "Tools need a parser" in str(finding(report, "ability-lost")["log"])

@@ -185,7 +185,10 @@ def test_a_switch_that_was_cut_short_is_still_finished(local, kinds):
     state, history = chat.state(), local.folder / "state/history.jsonl"
     state |= {"current": chat.ids[0], "pending": chat.ids[1], "releases": state["releases"][:1]}
     chat.path("state").write_text(json.dumps(state))
-    history.write_text("".join(history.read_text().splitlines(keepends=True)[:-1]))
+    switches = [
+        line for line in history.read_text().splitlines(keepends=True) if json.loads(line)["action"] == "switch"
+    ]
+    history.write_text("".join(switches[:-1]))
     chat.cut(*kinds)
     assert "its last switch was cut short" in local.report("up", "--force").column("reasons")[0]
     assert (chat.version(), chat.state()["current"], chat.state()["pending"]) == ("2", chat.ids[1], None)

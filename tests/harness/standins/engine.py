@@ -25,7 +25,7 @@ Environment:
   STANDIN_CERTAINTY        the probability of each token, 0.6 by default; "none" gives no log-probabilities
   STANDIN_VECTOR           every embedding, as JSON
   STANDIN_FAULT            faults, separated by commas
-  STANDIN_FAULT_FILE       a file with more faults, read again for every request
+  STANDIN_FAULT_FILE       a file with more faults, read again for every request; $PORT in its name is expanded
   STANDIN_LATE_FAULT       SECONDS:FAULT, a fault that begins that long after loading; "exit" ends the process then
   STANDIN_LONGEST_BODY     it runs out of GPU memory on a request of more bytes than this
 
@@ -115,7 +115,9 @@ def read(path):
 
 
 def faults():
-    listed = os.environ.get("STANDIN_FAULT", "") + "," + read(os.environ.get("STANDIN_FAULT_FILE"))
+    listed = (
+        os.environ.get("STANDIN_FAULT", "") + "," + read(os.path.expandvars(os.environ.get("STANDIN_FAULT_FILE", "")))
+    )
     return set(listed.replace(",", " ").split())
 
 

@@ -147,3 +147,11 @@ def test_rollback_takes_a_canary_back(project, canary):
     project.run("rollback")
     assert versions(canary, 3) == ["1"] * 3
     assert warnings(project.report("plan")) == []
+
+
+def test_without_a_gateway_infdeploys_own_requests_teach_nothing_of_a_canary(project):
+    project.playbook(service(replicas=2, env={"VERSION": "1"}))
+    project.run("up")
+    project.playbook(service(replicas=2, env={"VERSION": "2"}))
+    project.run("up", "--canary")
+    assert project.report("up").warnings == ["no-traffic"]

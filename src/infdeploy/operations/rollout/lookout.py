@@ -133,10 +133,14 @@ class Lookout:
             self._tell(turns, "watching", f"{left:.0f} s left; {self._comparison()}")
             if self._condemned.wait(min(left, _FIGURES_EVERY_SECONDS)):
                 return
-        self._count()
+        has_had_requests = self.has_had_requests_since(before.requests)
         self._tell(turns, "watched", self._comparison(), is_over=True)
-        if self.record.new.requests == before.requests:
+        if not has_had_requests:
             self.warn_that_nothing_was_learnt(f"in {self._settings.watch:g} s of watching")
+
+    def has_had_requests_since(self, earlier_count: int) -> bool:
+        self._count()
+        return self.record.new.requests > earlier_count
 
     def warn_that_nothing_was_learnt(self, when: str) -> None:
         if self.meter.counters:

@@ -53,9 +53,11 @@ class Probation:
         canaries, lookout = [turn for turn in self.earlier_canaries if turn.service == service], self.lookouts[service]
         if not canaries:
             return
+        # First, since an engine would count the look back's own request too.
+        has_had_requests = lookout.has_had_requests_since(_note_of(canaries)["figures"]["requests"])
         lookout.look_back()
-        if not lookout.record.new.requests and not lookout.is_condemned:
-            lookout.warn_that_nothing_was_learnt("from its canary")
+        if not has_had_requests and not lookout.is_condemned:
+            lookout.warn_that_nothing_was_learnt("since its canary was held")
         if self._holds_canaries:
             self.held[service] = canaries
 
