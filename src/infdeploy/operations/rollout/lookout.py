@@ -33,6 +33,8 @@ _FIGURES_EVERY_SECONDS = 10
 _TRIES, _SECONDS_BETWEEN_TRIES = 4, 0.5
 # Where engines count, this many unchanged ones stand for the old release.
 _OLD_ENGINES_READ = 8
+# An engine counts infdeploy's requests too, so this few are no sign of clients.
+_OWN_REQUESTS = 7
 _FIX = "see `infdeploy logs`, and correct the release"
 
 
@@ -140,11 +142,12 @@ class Lookout:
 
     def has_had_requests_since(self, earlier_count: int) -> bool:
         self._count()
-        return self.record.new.requests > earlier_count
+        return self.record.new.requests - earlier_count > (0 if self.meter.gateways else _OWN_REQUESTS)
 
     def warn_that_nothing_was_learnt(self, when: str) -> None:
         if self.meter.counters:
-            why, fix = "no client's request reached it", "roll out while the service has traffic"
+            why = "no client's request reached it" if self.meter.gateways else "it had hardly any requests"
+            fix = "roll out while the service has traffic"
         else:
             why, fix = "nothing counts its requests", "give the service a `gateway`, or turn on its engine's metrics"
         message = f"nothing was learnt of the new release of {self._service} {when}: {why}"

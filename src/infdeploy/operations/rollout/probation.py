@@ -53,7 +53,6 @@ class Probation:
         canaries, lookout = [turn for turn in self.earlier_canaries if turn.service == service], self.lookouts[service]
         if not canaries:
             return
-        # First, since an engine would count the look back's own request too.
         has_had_requests = lookout.has_had_requests_since(_note_of(canaries)["figures"]["requests"])
         lookout.look_back()
         if not has_had_requests and not lookout.is_condemned:
