@@ -22,6 +22,8 @@ _ENV = {
     "HF_HUB_DISABLE_TELEMETRY": 1,
     "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": 1,
+    # vLLM would compile a kernel for log-probabilities, and the lab's hosts have no compiler.
+    "TORCH_COMPILE_DISABLE": 1,
 }
 
 

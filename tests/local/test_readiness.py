@@ -47,7 +47,8 @@ def test_each_task_is_proven_by_its_own_request(local, task):
     chat = local_service(readiness={"task": task, "warmup_requests": 2, "long_prompt": 0})
     local.playbook(chat)
     curl = local.report("up").column("curl")[0]
-    assert sum(task in request["path"] for request in get(chat["port"])["requests"]) == 2
+    # Two warm it up, and one is the look back.
+    assert sum(task in request["path"] for request in get(chat["port"])["requests"]) == 3
     assert "error" not in json.loads(local.execute(["sh", "-c", curl]).stdout)
 
 

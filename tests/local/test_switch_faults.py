@@ -44,6 +44,7 @@ def test_an_unexpected_exception_during_a_switch_restores(local, monkeypatch, st
     monkeypatch.setattr(Replica, step, fail_once)
     run = {"run": "by-the-test", "by": "me", "command": "up"}
     order = {"name": NAME, "run": run, "target": first, "new": None, "drain": 0, "judges_speed": False}
+    order["comparing"] = None
     ending = calls.switch(Call(lambda _: None, threading.Event()), store, order, "ticket")
 
     assert (ending["kind"], ending["failure"]["code"], ending["is_restored"]) == ("not switched", "internal", True)

@@ -16,6 +16,6 @@ def test_state_without_the_later_keys_is_sound(local):
     state = {key: value for key, value in json.loads(path.read_text()).items() if key in STATE_KEYS}
     state["releases"] = [{key: entry[key] for key in ENTRY_KEYS} for entry in state["releases"]]
     path.write_text(json.dumps(state))
-    local.run("drift")
+    local.run("drift", "-s", "chat")
     local.run("health")
     assert local.report("up").column("action") == ["none"]

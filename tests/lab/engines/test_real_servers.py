@@ -121,7 +121,8 @@ def test_a_chat_model_serves_rolls_is_taken_back_and_hangs(engine, project, lab,
             assert sorted(rolled.column("action")) == ["create", "update"]
             assert rolled.column("result") == ["done", "done"]
             (compared,) = filter(None, rolled.column("comparison"))
-            assert compared["distance"]["value"] <= compared["distance"]["limit"] and not compared["lost"]
+            assert (compared["gaps"], compared["lost"]) == ([], [])
+            assert compared["distance"]["value"] <= compared["distance"]["limit"]
             assert len(workers(host, engine)) == 2 and first[0] not in workers(host, engine)
             assert {served_context(client) for _ in range(4)} == {1536}
 

@@ -176,7 +176,8 @@ class Report(Outcome):
     garbage: tuple[Garbage, ...] | None = None
     gateways: tuple[Gateway, ...] | None = None
     history: tuple[Run, ...] | None = None
-    traffic: tuple[Served, ...] | None = None
+    # By keyword, so that the fields of the subclasses keep their released positions.
+    traffic: tuple[Served, ...] | None = field(default=None, kw_only=True)
 
     @property
     def has_changes(self) -> bool:
