@@ -58,6 +58,8 @@ RESTARTS = {
 def measure(lab, runtime, turns):
     edge, host = lab.hosts
     keys = {"hosts": host.name, "gpus": 1, "runtime": runtime, "gateway": {"hosts": edge.name}}
+    # These two cost what the engine takes over them, and the bare script has neither.
+    keys |= {"rollout": {"compare": "none"}, "readiness": {"long_prompt": 0}}
     keys |= {"image": lab.image("standin")} if runtime == "compose" else {}
     whole, bare = [], []
     with tempfile.TemporaryDirectory() as folder:

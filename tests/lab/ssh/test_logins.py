@@ -88,6 +88,7 @@ def test_include_match_and_ipv6(fleet, lab, hosts):
         fleet.agrees_with_openssh(f"{login}  HostName fd77::2\n  AddressFamily inet", status=1)
     finally:
         hosts[1].run("ip", "address", "delete", "fd77::2/64", "dev", "eth0")
+        lab.run(["ip", "address", "delete", "fd77::1/64", "dev", "br0"], check=True)
 
 
 def test_agents_and_identities_only(fleet, lab):
