@@ -68,7 +68,9 @@ def test_a_card_shapes_the_requests_that_prove_its_server(project, hosts, framew
     sent = [(body["messages"][0]["content"], body["temperature"]) for body in bodies]
     # The third warm-up has no key, and shows that one is needed.
     assert sent[:4] == [("Wake up.", 0.7)] * 3 + [("Where?", 0.1)]
-    assert {temperature for _long_prompt, temperature in sent[4:]} == {0.7}
+    *long_prompts, (timed_prompt, timed_temperature) = sent[4:]
+    assert {(len(prompt.split()) > 256, temperature) for prompt, temperature in long_prompts} == {(True, 0.7)}
+    assert "Tell a story" in timed_prompt and timed_temperature == 0.1
     assert bodies[0]["max_tokens"] == 3
 
 
