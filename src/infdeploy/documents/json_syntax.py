@@ -12,8 +12,8 @@ from infdeploy.documents.text import SURROGATE, put_once, quoted
 from infdeploy.documents.tree import Items, Table, Unsafe, Vaulted
 from infdeploy.findings import BadInput, Findings, Origin, bad_input
 
-_BLANK = re.compile(r"(?:\s+|(?://|\#)[^\n]*|/\*.*?\*/)*+", re.DOTALL)
-_STRING = re.compile(r'"(?:[^"\\\n]+|\\.)*+"')
+_BLANK = re.compile(r"(?>(?:\s+|(?://|\#)[^\n]*|/\*.*?\*/)*)", re.DOTALL)
+_STRING = re.compile(r'"(?>(?:[^"\\\n]+|\\.)*)"')
 _LITERAL = re.compile(r"(?:true|false|null|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)(?![\w.])")
 _WORDS = {"true": True, "false": False, "null": None}
 _DECODER = json.JSONDecoder(strict=False)  # lets a tab stand inside a string

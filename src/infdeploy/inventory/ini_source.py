@@ -16,7 +16,7 @@ MAX_LINE_LENGTH = 100_000
 
 SECTION = re.compile(r"\[(?P<group>[^\s:\]]+)(?::(?P<kind>\w+))?\]\s*(?:#.*)?")
 _CHILD = re.compile(r"(?P<group>[^\s:\]]+)\s*(?:#.*)?")
-_CUT_WORD = re.compile(r"""(?:[^#"'\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*+")*+(?<!\s)#""")
+_CUT_WORD = re.compile(r"""(?>(?:[^#"'\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")*)(?<!\s)#""")
 _KINDS = ("hosts", "vars", "children")
 
 
