@@ -19,7 +19,7 @@ from pathlib import Path
 from infdeploy.hostside.comparing.asking import Asker
 from infdeploy.hostside.comparing.baseline import Baseline
 from infdeploy.hostside.probing.server import Server
-from infdeploy.project.model import Probe
+from infdeploy.project.model.service import Probe
 from scripts.real_engines import QUIET_AND_OFFLINE, installing, serving
 from tests.harness import chat_templates
 from tests.harness.lab import hub_models, model, programs

@@ -31,7 +31,7 @@ def without_concealed(text: str) -> str:
     return _pattern().sub(MASK, text) if _concealed else text
 
 
-def json_without_concealed(value: Any) -> Any:
+def json_without_concealed(value: object) -> Any:
     if not _concealed:
         return value
     if isinstance(value, dict):

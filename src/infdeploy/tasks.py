@@ -18,9 +18,11 @@ from invoke.exceptions import Exit
 
 from infdeploy.cli.commands import app
 
+_TOP_COMMAND = typer.main.get_command(app)
+
 
 def _task(*path: str) -> Callable[..., None]:
-    command: Any = typer.main.get_command(app)
+    command: Any = _TOP_COMMAND
     for word in path:
         command = command.commands[word]
     # First, so that `up(context, "prod.yml")` and `fit(context, "chat.json")` read well.
@@ -38,7 +40,7 @@ def _task(*path: str) -> Callable[..., None]:
         ]
     )
 
-    def run(*arguments: Any, **keywords: Any) -> None:
+    def run(*arguments: object, **keywords: object) -> None:
         flags, positional = [], []
         for name, value in list(signature.bind(*arguments, **keywords).arguments.items())[1:]:
             if value is None or value is False:
@@ -63,7 +65,7 @@ def _keyword(option: Any) -> str:
     return str(max(option.opts, key=len)).lstrip("-").replace("-", "_")
 
 
-def _is_switch(option: Any) -> bool:
+def _is_switch(option: object) -> bool:
     return bool(getattr(option, "is_flag", False) or getattr(option, "count", False))
 
 

@@ -21,7 +21,7 @@ from infdeploy.importing.services.flags import read_arguments, typed
 from infdeploy.importing.services.writing import as_yaml
 from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.release import Release
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 
 if TYPE_CHECKING:
     from infdeploy.hostside.shared.shapes.bench import Measurement

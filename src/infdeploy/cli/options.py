@@ -8,7 +8,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -88,12 +88,12 @@ AskVaultPass = Annotated[bool, typer.Option("--ask-vault-pass", "-J", help="Ask 
 Dynamic = Annotated[bool, typer.Option("--dynamic", help="Have ansible-inventory run inventory scripts and plugins.")]
 TakeOver = Annotated[bool, typer.Option("--take-over", help="Also change what another inventory has deployed.")]
 Since = Annotated[str | None, typer.Option("--since", metavar="DURATION", help="Only this long back, as 24h or 30d.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Strict = Annotated[bool, typer.Option("--strict", help="Count warnings as errors.")]
 Verbose = Annotated[int, typer.Option("--verbose", "-v", count=True, show_default=False, help="Show every step.")]
 
 
-def output_options(as_json: Json = False, strict: Strict = False, verbose: Verbose = 0) -> Output:
+def output_options(as_json: AsJson = False, strict: Strict = False, verbose: Verbose = 0) -> Output:
     return Output(as_json, strict, verbose > 0)
 
 
@@ -145,20 +145,20 @@ def _ask(prompt: str) -> str:
 
 
 @functools.cache
-def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+def _parameters(function: Callable[..., object]) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(function, eval_str=True).parameters
 
 
-def with_shared_options(**replaced: Any) -> Callable[[Callable[..., int]], Callable[..., int]]:
+def with_shared_options(**replaced: object) -> Callable[[Callable[..., int]], Callable[..., int]]:
     """Turns a command's `fleet` and `output` parameters into the options that make them. `replaced` retypes some."""
 
     def decorate(command: Callable[..., int]) -> Callable[..., int]:
         own = _parameters(command)
-        makers: dict[str, Callable[..., Any]] = {"fleet": fleet_options, "output": output_options}
+        makers: dict[str, Callable[..., object]] = {"fleet": fleet_options, "output": output_options}
         groups = {name: _parameters(makers[name]) for name in makers if name in own}
 
         @functools.wraps(command)
-        def wrapper(**given: Any) -> int:
+        def wrapper(**given: object) -> int:
             made = {name: makers[name](**{key: given.pop(key) for key in group}) for name, group in groups.items()}
             return command(**made, **given)
 

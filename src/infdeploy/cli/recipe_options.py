@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -12,5 +12,5 @@ With = Annotated[list[str] | None, typer.Option("--with", "--feature", metavar="
 Without = Annotated[list[str] | None, typer.Option("--without", metavar="NAME", help="Switch a feature off.")]
 
 
-def as_key(variant: str | None, on: Sequence[str] | None, off: Sequence[str] | None) -> dict[str, Any] | None:
+def as_key(variant: str | None, on: Sequence[str] | None, off: Sequence[str] | None) -> dict[str, object] | None:
     return {key: value for key, value in {"variant": variant, "with": on, "without": off}.items() if value} or None

@@ -15,7 +15,7 @@ _TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", str: "string", 
 JSON_TYPES = (*_TYPE_NAMES.values(), "null")
 
 
-def json_type(value: Any) -> str | None:
+def json_type(value: object) -> str | None:
     if value is None:
         return "null"
     return next((name for kind, name in _TYPE_NAMES.items() if isinstance(value, kind)), None)
@@ -46,13 +46,13 @@ class Form:
     def keyword(self, name: str) -> Any:
         return next((node[name] for node in self.nodes if name in node), None)
 
-    def suits(self, scalar: Any) -> bool:
+    def suits(self, scalar: object) -> bool:
         """Returns whether this is the kind of scalar that the form is for. Ranges are left to the validator."""
         if json_type(scalar) not in self.types or (self.choices is not None and scalar not in self.choices):
             return False
         return not isinstance(scalar, str) or all(re.search(node.get("pattern", ""), scalar) for node in self.nodes)
 
-    def likeness(self, mapping: Mapping[Any, Any]) -> int:
+    def likeness(self, mapping: Mapping[object, object]) -> int:
         """Scores how well the keys of a mapping fit, in order to choose among several forms of mapping."""
         score = 0
         for node in self.nodes:
@@ -80,7 +80,7 @@ class Form:
         ]
 
 
-def forms_of(schemas: Iterable[Any]) -> list[Form]:
+def forms_of(schemas: Iterable[object]) -> list[Form]:
     """Returns the forms of a value that must satisfy all of `schemas`. There is always at least one."""
     forms = [Form()]
     for schema in schemas:

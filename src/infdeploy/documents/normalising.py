@@ -50,7 +50,7 @@ class Normaliser:
         self.places: dict[KeyPath, Place] = {}
         self.errors: list[Finding] = []
 
-    def copy(self, value: Any, schema: Schema, origin: Origin) -> Any:
+    def copy(self, value: object, schema: Schema, origin: Origin) -> Any:
         if origin == NOWHERE and isinstance(value, Located):
             origin = value.origin
         return self._visit(Place((), value, origin, None, forms_of([schema]), secret=False)).value
@@ -70,7 +70,7 @@ class Normaliser:
             place.value = self._items(place, place.value)
         return place
 
-    def _table(self, place: Place, mapping: Mapping[Any, Any]) -> Table:
+    def _table(self, place: Place, mapping: Mapping[object, object]) -> Table:
         form = max(
             place.forms, key=lambda form: ("object" in form.types, len(place.forms) > 1 and form.likeness(mapping))
         )
@@ -81,7 +81,7 @@ class Normaliser:
             table.put(str(key), entry.value, entry.origin, entry.spelling)
         return table
 
-    def _items(self, place: Place, values: Sequence[Any]) -> Items:
+    def _items(self, place: Place, values: Sequence[object]) -> Items:
         forms = [form for form in place.forms if "array" in form.types] or place.forms
         items = Items(_own_origin(place))
         for index, value in enumerate(values):
@@ -91,7 +91,7 @@ class Normaliser:
             items.add(item.value, item.origin, item.spelling)
         return items
 
-    def _child(self, parent: Place, key: str | int, value: Any, schemas: list[Any]) -> Place:
+    def _child(self, parent: Place, key: str | int, value: object, schemas: list[Any]) -> Place:
         origin, spelling = parent.origin, None
         if isinstance(parent.value, Located):
             spelling = parent.value.spellings.get(key)

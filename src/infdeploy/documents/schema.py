@@ -15,7 +15,7 @@ from infdeploy.findings import NOWHERE, Findings, Origin
 
 
 def check(
-    value: Any,
+    value: object,
     schema_name: str,
     findings: Findings,
     *,

@@ -59,7 +59,7 @@ def _files_named_in(schema: Schema) -> set[str]:
     return set(re.findall(r'"\$ref": "([^"#]+)', json.dumps(schema)))
 
 
-def _prepared(node: Any, file_name: str) -> Any:
+def _prepared(node: object, file_name: str) -> Any:
     if isinstance(node, list):
         return [_prepared(item, file_name) for item in node]
     if not isinstance(node, dict):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-from typing import Any
 
 from infdeploy.documents.tree import Table
 from infdeploy.findings import Findings, Origin
@@ -26,7 +25,7 @@ def line_at(text: str, position: int) -> int:
     return text.count("\n", 0, position) + 1
 
 
-def put_once(table: Table, key: str, value: Any, origin: Origin, spelling: str | None, findings: Findings) -> None:
+def put_once(table: Table, key: str, value: object, origin: Origin, spelling: str | None, findings: Findings) -> None:
     """Adds an entry to a table, and warns if the key is there already. The last one wins, as in Ansible."""
     if key in table:
         findings.warn(

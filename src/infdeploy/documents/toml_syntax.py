@@ -81,7 +81,7 @@ def _lines(text: str) -> Iterator[tuple[KeyPath, int]]:
             table = keys
 
 
-def _located(value: Any, keys: KeyPath, origin: Origin, origins: Mapping[KeyPath, Origin]) -> Any:
+def _located(value: object, keys: KeyPath, origin: Origin, origins: Mapping[KeyPath, Origin]) -> Any:
     if not isinstance(value, dict | list):
         return value
     if len(keys) >= limits.MAX_DEPTH:
@@ -97,7 +97,7 @@ def _located(value: Any, keys: KeyPath, origin: Origin, origins: Mapping[KeyPath
     return table if isinstance(value, dict) else items
 
 
-def toml_text(table: Mapping[str, Any], heading: tuple[str, ...] = ()) -> str:
+def toml_text(table: Mapping[str, object], heading: tuple[str, ...] = ()) -> str:
     """Writes a mapping as TOML. Every table gets a `[heading]` of its own, even an empty one."""
     text = "".join(f"{_key(key)} = {_value(value)}\n" for key, value in table.items() if not isinstance(value, dict))
     for key, value in table.items():
@@ -110,7 +110,7 @@ def _key(key: str) -> str:
     return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _value(key)
 
 
-def _value(value: Any) -> str:
+def _value(value: object) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):

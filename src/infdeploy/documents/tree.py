@@ -19,10 +19,10 @@ class Located:
         self.origins: dict[Any, Origin] = {}
         self.spellings: dict[Any, str] = {}
 
-    def origin_of(self, key: Any) -> Origin:
+    def origin_of(self, key: object) -> Origin:
         return self.origins.get(key, self.origin)
 
-    def _remember(self, key: Any, origin: Origin, spelling: str | None) -> None:
+    def _remember(self, key: object, origin: Origin, spelling: str | None) -> None:
         self.origins[key] = origin
         if spelling is None:
             self.spellings.pop(key, None)
@@ -33,7 +33,7 @@ class Located:
 class Table(Located, dict[str, Any]):
     """Is a mapping from a document. Its keys are always text, as they were spelt."""
 
-    def put(self, key: str, value: Any, origin: Origin, spelling: str | None = None) -> None:
+    def put(self, key: str, value: object, origin: Origin, spelling: str | None = None) -> None:
         self[key] = value
         self._remember(key, origin, spelling)
 
@@ -43,7 +43,7 @@ class Table(Located, dict[str, Any]):
 
 
 class Items(Located, list[Any]):
-    def add(self, value: Any, origin: Origin, spelling: str | None = None) -> None:
+    def add(self, value: object, origin: Origin, spelling: str | None = None) -> None:
         self._remember(len(self), origin, spelling)
         self.append(value)
 

@@ -155,7 +155,7 @@ def _bad_value(error: ValidationError, place: Place) -> Finding:
     return _error("invalid-value", f"{place.name} is not allowed as it is", fix or "change or remove it", place)
 
 
-def _conflicting_keys(schemas: Any, place: Place) -> list[str]:
+def _conflicting_keys(schemas: object, place: Place) -> list[str]:
     if not isinstance(place.value, dict):
         return []
     forms = forms_of([{"anyOf": schemas if isinstance(schemas, list) else [schemas]}])

@@ -48,7 +48,7 @@ def parse_yaml(text: str, path: Path | None, findings: Findings) -> Any:
 
 
 class _Builder:
-    def __init__(self, events: Iterator[Any], path: Path | None, findings: Findings) -> None:
+    def __init__(self, events: Iterator[yaml.Event], path: Path | None, findings: Findings) -> None:
         self._events = events
         self._path = path
         self._findings = findings
@@ -67,7 +67,7 @@ class _Builder:
                     raise self._error(event, "a second document starts here", 'remove the "---", or split the file')
         return found
 
-    def _node(self, event: Any, depth: int) -> _Built:
+    def _node(self, event: yaml.Event, depth: int) -> _Built:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event, depth)
         values, characters = self._values, self._characters
@@ -75,6 +75,7 @@ class _Builder:
             self._count(event, 1, len(event.value))
             built = self._scalar(event)
         else:
+            assert isinstance(event, yaml.CollectionStartEvent)
             self._count(event, 1, 0)
             built = self._collection(event, depth + 1)
         if event.tag == "!unsafe":
@@ -83,8 +84,8 @@ class _Builder:
             self._anchors[event.anchor] = _Anchor(built, self._values - values, self._characters - characters)
         return built
 
-    def _alias(self, event: Any, depth: int) -> _Built:
-        anchor = self._anchors.get(event.anchor)
+    def _alias(self, event: yaml.AliasEvent, depth: int) -> _Built:
+        anchor = self._anchors.get(str(event.anchor))
         if anchor is None:
             fix = 'quote a value that starts with "*", or define the anchor earlier and outside this value'
             raise self._error(event, "an alias names no anchor", fix)
@@ -93,7 +94,7 @@ class _Builder:
         self._count(event, anchor.values, anchor.characters)
         return anchor.built
 
-    def _scalar(self, event: Any) -> _Built:
+    def _scalar(self, event: yaml.ScalarEvent) -> _Built:
         text, tag = event.value, event.tag
         if SURROGATE.search(text):
             raise self._error(event, "a \\u escape is half of a character", "write the character itself")
@@ -111,7 +112,7 @@ class _Builder:
             raise self._error(event, f"the value is not a valid !!{tag.removeprefix(_STANDARD)}", "remove the tag")
         return built
 
-    def _collection(self, event: Any, depth: int) -> _Built:
+    def _collection(self, event: yaml.CollectionStartEvent, depth: int) -> _Built:
         if depth > limits.MAX_DEPTH:
             raise limits.too_deep(self._origin(event))
         is_mapping = isinstance(event, yaml.MappingStartEvent)
@@ -119,7 +120,7 @@ class _Builder:
             raise self._unknown_tag(event)
         return self._mapping(event, depth) if is_mapping else self._sequence(event, depth)
 
-    def _sequence(self, start: Any, depth: int) -> _Built:
+    def _sequence(self, start: yaml.Event, depth: int) -> _Built:
         items, height = Items(self._origin(start)), 0
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
             item = self._node(event, depth)
@@ -127,7 +128,7 @@ class _Builder:
             height = max(height, item.height)
         return _Built(items, height=height + 1)
 
-    def _mapping(self, start: Any, depth: int) -> _Built:
+    def _mapping(self, start: yaml.Event, depth: int) -> _Built:
         table, merged, height = Table(self._origin(start)), Table(self._origin(start)), 0
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             key = self._key(event, depth)
@@ -141,7 +142,7 @@ class _Builder:
             merged.overlay(table)
         return _Built(merged or table, height=height + 1)
 
-    def _key(self, event: Any, depth: int) -> str:
+    def _key(self, event: yaml.Event, depth: int) -> str:
         if isinstance(event, yaml.MappingStartEvent) and event.flow_style:
             raise self._error(event, 'a value starts with "{{" and has no quotes', QUOTE_JINJA)
         if isinstance(event, yaml.ScalarEvent) and not event.style and event.value.startswith("\u00a0"):
@@ -151,26 +152,27 @@ class _Builder:
             raise self._error(event, "a key is not plain text", 'quote a key that starts with "[" or "{"')
         return str(event.value if isinstance(event, yaml.ScalarEvent) else key.spelling or key.value)
 
-    def _merge(self, merged: Table, value: Any, event: Any) -> None:
+    def _merge(self, merged: Table, value: object, event: yaml.Event) -> None:
         # Among several merged mappings, the first one wins.
         for source in reversed(value) if isinstance(value, Items) else [value]:
             if not isinstance(source, Table):
                 raise self._error(event, '"<<" can only merge mappings', 'write "<<: *name" with a mapping\'s anchor')
             merged.overlay(source)
 
-    def _count(self, event: Any, values: int, characters: int) -> None:
+    def _count(self, event: yaml.Event, values: int, characters: int) -> None:
         self._values += values
         self._characters += characters
         if self._values > limits.MAX_VALUES or self._characters > limits.MAX_CHARACTERS:
             raise limits.too_many_values(self._origin(event))
 
-    def _origin(self, event: Any) -> Origin:
+    def _origin(self, event: yaml.Event) -> Origin:
+        assert event.start_mark
         return Origin(self._path, event.start_mark.line + 1)
 
-    def _error(self, event: Any, cause: str, fix: str) -> BadInput:
+    def _error(self, event: yaml.Event, cause: str, fix: str) -> BadInput:
         return bad_input("syntax", f"invalid YAML: {cause}", fix, self._origin(event))
 
-    def _unknown_tag(self, event: Any) -> BadInput:
+    def _unknown_tag(self, event: yaml.Event) -> BadInput:
         # The tag is not shown: it may be a password that starts with "!".
         fix = 'quote a value that starts with "!"; the known tags are !unsafe, and !vault on text'
         return bad_input("unknown-tag", "this YAML tag is not supported", fix, self._origin(event))
@@ -190,7 +192,7 @@ def _typed(tag: str | None, text: str) -> _Built | None:
     return _Built(value, None if value is None else text)
 
 
-def _unsafe(value: Any) -> Any:
+def _unsafe(value: object) -> Any:
     """Returns a copy with all its text tagged `!unsafe`.
 
     It copies because an alias inside the value is shared with places that are not tagged.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from infdeploy.documents.tree import Table
 from infdeploy.findings import Origin
@@ -17,7 +17,7 @@ class UnknownKey(NamedTuple):
     origin: Origin
 
 
-def unknown_keys(known: Collection[str], value: Any, origin: Origin, prefix: str = "") -> Iterator[UnknownKey]:
+def unknown_keys(known: Collection[str], value: object, origin: Origin, prefix: str = "") -> Iterator[UnknownKey]:
     """Yields the keys of `value` that are not among the `known` paths. A mapping with no known keys may have any."""
     inside = [path.removeprefix(prefix) for path in known if path.startswith(prefix)]
     siblings = [name for name in inside if "." not in name]

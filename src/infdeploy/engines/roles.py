@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from infdeploy.documents.reading import read_document
+from infdeploy.documents.reading import parse_document, read_text
 from infdeploy.documents.schema import check
 from infdeploy.documents.tree import Table
-from infdeploy.findings import BadInput, Findings, Origin, did_you_mean
+from infdeploy.engines.role_parts import (
+    Disaggregation,
+    Exporter,
+    ListeningFlags,
+    RankWiring,
+    RemovedFlag,
+    SpeculationFlags,
+    TaskRules,
+)
+from infdeploy.findings import BadInput, Finding, Findings, Origin, did_you_mean
 from infdeploy.resources import data_folder
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.shapes.records import Install
 
 # The name that a role's launcher has among the shipped files.
 LAUNCHER = "infdeploy_launcher.py"
@@ -50,12 +63,12 @@ class Engine:
     api_key: Mapping[str, str] = field(default_factory=dict)
     open_routes: Sequence[str] = ()
     busy_gauges: Sequence[str] = ()
-    disaggregation: Mapping[str, Any] = field(default_factory=dict)
+    disaggregation: Disaggregation | None = None
     metrics: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    exporter: Mapping[str, Any] = field(default_factory=dict)
-    readiness: Mapping[str, Any] = field(default_factory=dict)
-    tasks: Mapping[str, Any] = field(default_factory=dict)
-    listening: Mapping[str, Any] = field(default_factory=dict)
+    exporter: Exporter = field(default_factory=Exporter)
+    readiness: Mapping[str, object] = field(default_factory=dict)
+    tasks: TaskRules = field(default_factory=TaskRules)
+    listening: ListeningFlags = field(default_factory=ListeningFlags)
     flag_env_prefix: str | None = None
     other_hub_env: str | None = None
     title: str = ""
@@ -82,11 +95,11 @@ class Engine:
     plugin_flags: Mapping[str, str] = field(default_factory=dict)
     api_key_caveat: str | None = None
     env_patterns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    removed_flags: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    removed_flags: Mapping[str, RemovedFlag] = field(default_factory=dict)
     removed_values: Mapping[str, Mapping[str, Mapping[str, str]]] = field(default_factory=dict)
-    speculation: Mapping[str, Any] = field(default_factory=dict)
-    ranks: Mapping[str, Any] = field(default_factory=dict)
-    install: Mapping[str, Any] | None = None
+    speculation: SpeculationFlags = field(default_factory=SpeculationFlags)
+    ranks: RankWiring = field(default_factory=RankWiring)
+    install: Install | None = None
     # The file that `ranks.launcher` names.
     launcher: Path | None = None
     # The role's `flags/VERSION.json` files, by version.
@@ -128,10 +141,11 @@ class Engines:
         merged = Table()
         for path in filter(Path.is_file, (folder / name / "engine.yml" for folder in self._folders)):
             try:
-                fields = check(read_document(path, findings), "engine", findings, origin=Origin(path, 1))
+                fields, found = _checked(read_text(path), path)
             except BadInput as error:
                 findings.extend(error.findings)
                 return None
+            findings.extend(found)
             if fields is None:
                 return None
             merged.origin = fields.origin
@@ -140,3 +154,14 @@ class Engines:
             findings.error("no-command", f'the role "{name}" has no command', "add `command: [...]`", merged.origin)
             return None
         return merged
+
+
+@functools.lru_cache(maxsize=64)
+def _checked(text: str, path: Path) -> tuple[Table | None, tuple[Finding, ...]]:
+    """Parses and checks a role's file. `import` and `health --watch` read the same ones many times."""
+    findings = Findings()
+    try:
+        fields = check(parse_document(text, path, findings), "engine", findings, origin=Origin(path, 1))
+    except BadInput as error:
+        return None, (*findings, *error.findings)
+    return fields, tuple(findings)

@@ -20,15 +20,17 @@ def speculation_settings(engine: Engine, wanted: Speculation | None, findings: F
         message = f"infdeploy knows no speculative method {quoted(method)} for {engine.title}"
         findings.error("bad-speculation", message, did_you_mean(method, methods), origin)
         return []
-    parts: dict[str, Any] = {
-        "method": methods[method] if methods and method else method,
-        "draft_model": wanted.draft_model,
-        "tokens": wanted.tokens,
-        "verified_tokens": wanted.tokens and wanted.tokens + 1,
-    }
-    values = {flags[part]: value for part, value in parts.items() if value and part in flags}
-    values |= flags.get("with_tokens", {}) if wanted.tokens else {}
-    unplaced = [part for part in ("draft_model", "tokens") if parts[part] and part not in flags]
+    parts = (
+        (flags.get("method"), methods[method] if methods and method else method),
+        (flags.get("draft_model"), wanted.draft_model),
+        (flags.get("tokens"), wanted.tokens),
+        (flags.get("verified_tokens"), wanted.tokens and wanted.tokens + 1),
+    )
+    values: dict[str, object] = {flag: value for flag, value in parts if flag and value}
+    if wanted.tokens:
+        values.update(flags.get("with_tokens", {}))
+    essential = {"draft_model": wanted.draft_model, "tokens": wanted.tokens}
+    unplaced = [part for part, value in essential.items() if value and part not in flags]
     if "others_into" in flags:
         values |= {f"{flags['others_into']}.{key}": value for key, value in wanted.others.items()}
     else:

@@ -5,10 +5,13 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 from infdeploy.engines.roles import Engine
 from infdeploy.engines.serving import holds
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.shapes.supplies import ModelDescription
 
 _TRANSCRIBES = re.compile(r"Whisper|CohereAsr|FireRed|FunASR|MossTranscribe")
 # Late-interaction models give a vector for each token, which only the scoring routes take.
@@ -25,10 +28,10 @@ _TASKS_BY_NAME = {
 
 
 def task_of(
-    engine: Engine, flags: Mapping[str, str], model: str, description: Mapping[str, Any] | None = None
+    engine: Engine, flags: Mapping[str, str], model: str, description: ModelDescription | None = None
 ) -> str | None:
     """Returns a `readiness.task`, or None if nothing tells. Without a description, the model's name is a hint."""
-    flagged: str | None = next((task for one, task in engine.tasks.get("flags", {}).items() if holds(one, flags)), None)
+    flagged = next((task for one, task in engine.tasks.get("flags", {}).items() if holds(one, flags)), None)
     if not engine.tasks.get("follows_model"):
         return flagged
     of_model = _task_in_config(engine, description) if description else _task_in_name(model)
@@ -42,7 +45,7 @@ def task_of(
     return flagged or of_model
 
 
-def _task_in_config(engine: Engine, description: Mapping[str, Any]) -> str:
+def _task_in_config(engine: Engine, description: ModelDescription) -> str:
     config = description["config"]
     architectures = config.get("architectures")
     architecture = str(architectures[0]) if isinstance(architectures, list) and architectures else ""
@@ -62,7 +65,7 @@ def _task_in_config(engine: Engine, description: Mapping[str, Any]) -> str:
     return "completion" if description.get("lacks_chat_template") and not is_multimodal else "chat"
 
 
-def _gives_one_score(config: Mapping[str, Any]) -> bool:
+def _gives_one_score(config: Mapping[str, object]) -> bool:
     labels = config.get("id2label")
     has_one_label = config.get("num_labels") == 1 or (isinstance(labels, dict) and len(labels) == 1)
     return has_one_label or "classifier_from_token" in config

@@ -11,6 +11,7 @@ from infdeploy.documents.text import quoted
 from infdeploy.engines.dialects import Dialect
 from infdeploy.engines.flag_tables import Flag, read_flag_table
 from infdeploy.engines.json_keys import unknown_keys
+from infdeploy.engines.role_parts import RemovedFlag
 from infdeploy.engines.wording import as_switch, text_of
 from infdeploy.findings import Findings, did_you_mean
 from infdeploy.formats.template import Setting, flag_key
@@ -82,13 +83,13 @@ class _Translation:
         is_short = not flag and (len(key) == 1 or written == f"-{key}")
         return replace(setting, flag=f"{'-' if is_short else '--'}{key}{dot}{keys}")
 
-    def _is_gone(self, key: str, rule: Mapping[str, Any]) -> bool:
+    def _is_gone(self, key: str, rule: RemovedFlag) -> bool:
         by_version = self._dialect.is_at_least(rule["since"]) if "since" in rule else None
         if by_version is None or self._dialect.is_exact:
             return self._dialect.table is not None and not self._flag(key)
         return by_version
 
-    def _replace_removed_flag(self, setting: Setting, rule: Mapping[str, Any]) -> None:
+    def _replace_removed_flag(self, setting: Setting, rule: RemovedFlag) -> None:
         if setting.value is None or not self._is_gone(setting.key, rule):
             return
         gone = f"{self._engine.title} {self._dialect.version or self._dialect.table_version} has no {setting.flag}"
@@ -214,7 +215,7 @@ class _Translation:
                 self._findings.warn("flag-translated", message, "the meaning is the same", setting.origin)
 
 
-def _as_mapping(value: Any) -> Mapping[str, Any] | None:
+def _as_mapping(value: object) -> Mapping[str, Any] | None:
     try:
         parsed = json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
@@ -222,7 +223,7 @@ def _as_mapping(value: Any) -> Mapping[str, Any] | None:
     return parsed if isinstance(parsed, dict) else None
 
 
-def _with_entry(mapping: Mapping[str, Any], keys: list[str], value: Any) -> dict[str, Any]:
+def _with_entry(mapping: Mapping[str, object], keys: list[str], value: object) -> dict[str, Any]:
     key, *deeper = keys
     entry = _with_entry(_as_mapping(mapping.get(key)) or {}, deeper, value) if deeper else value
     return {name: item for name, item in {**mapping, key: entry}.items() if name != key or item is not None}

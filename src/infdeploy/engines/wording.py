@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 import re
-from typing import Any
 
 from infdeploy.documents.text import quoted
 from infdeploy.documents.tree import Items, Located, Table
@@ -26,12 +25,12 @@ class _Misfit(Exception):
     """Says that a value does not suit its flag. Its message is what the flag takes."""
 
 
-def as_switch(value: Any) -> bool | None:
+def as_switch(value: object) -> bool | None:
     """Reads a value as true or false, or returns None. Variables and quotes turn a switch into text."""
     return value if isinstance(value, bool) else _SWITCH_WORDS.get(value.lower()) if isinstance(value, str) else None
 
 
-def text_of(value: Any, spelling: str | None) -> str:
+def text_of(value: object, spelling: str | None) -> str:
     if isinstance(value, str):
         return value
     return spelling or json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
@@ -131,7 +130,7 @@ def _typed(flag: Flag, text: str) -> str:
     return repr(number)
 
 
-def _warn_of_traps_in_json(setting: Setting, value: Any, findings: Findings) -> None:
+def _warn_of_traps_in_json(setting: Setting, value: object, findings: Findings) -> None:
     """Warns of values in a mapping that YAML may have misread.
 
     Nothing says which type is meant, so YAML's reading stands.

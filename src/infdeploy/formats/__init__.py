@@ -32,7 +32,7 @@ def read_template_document(path: Path, findings: Findings) -> Any:
 
 
 def read_template(
-    document: Any, origin: Origin, lookup: Lookup, findings: Findings, overrides: Overrides | None = None
+    document: object, origin: Origin, lookup: Lookup, findings: Findings, overrides: Overrides | None = None
 ) -> Template | None:
     """Reads a template of any format, or returns None if it has errors. `lookup` gives the text for `${NAME}`."""
     if not isinstance(document, Table):

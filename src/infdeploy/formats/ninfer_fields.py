@@ -42,7 +42,7 @@ def value_at(table: Table, path: FieldPath) -> Any:
 def with_value(
     table: Table,
     path: FieldPath,
-    value: Any,
+    value: object,
     origin: Origin | None = None,
     spelling: str | None = None,
     keep_null: bool = False,

@@ -4,19 +4,48 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NotRequired, TypedDict
 
 
-def ordered_nodes(distributed: Mapping[str, Any]) -> list[Any]:
+class Node(TypedDict):
+    """Is one `[[distributed.nodes]]`."""
+
+    id: int
+    worker: str
+    artifact: str
+    ssh: NotRequired[str]
+    environment: NotRequired[Mapping[str, str]]
+
+
+class Worker(TypedDict):
+    """Is one `[[distributed.ranks]]`, which is a process on one GPU of a node."""
+
+    rank: int
+    node: int
+    device: NotRequired[int]
+
+
+class Distributed(TypedDict):
+    """Holds the keys of `[distributed]` that infdeploy reads. `schemas/ninfer.schema.json` has them all."""
+
+    nodes: Sequence[Node]
+    ranks: Sequence[Worker]
+    control_host: str
+    control_port: NotRequired[int]
+    coordinator_node: NotRequired[int]
+    shutdown_timeout: NotRequired[int | str]
+
+
+def ordered_nodes(distributed: Distributed) -> list[Node]:
     return sorted(distributed["nodes"], key=lambda node: node["id"] != distributed.get("coordinator_node", 0))
 
 
-def ranks_on(distributed: Mapping[str, Any], node: Mapping[str, Any]) -> list[Any]:
+def ranks_on(distributed: Distributed, node: Node) -> list[Worker]:
     return sorted((one for one in distributed["ranks"] if one["node"] == node["id"]), key=_device)
 
 
-def template_fields(distributed: Mapping[str, Any]) -> dict[str, Any]:
+def template_fields(distributed: Distributed) -> dict[str, Any]:
     nodes = ordered_nodes(distributed)
     return {
         "nodes": len(nodes),
@@ -27,7 +56,7 @@ def template_fields(distributed: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _device(rank: Mapping[str, Any]) -> int:
+def _device(rank: Worker) -> int:
     return int(rank.get("device", 0))
 
 

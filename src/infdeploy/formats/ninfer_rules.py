@@ -24,7 +24,7 @@ _CONSTRAINT_FIELDS = {
 _UINT64 = 1 << 64
 
 
-def check_types_are_exact(written: Any, overlay: Any, checked: Any, findings: Findings) -> None:
+def check_types_are_exact(written: Any, overlay: object, checked: Any, findings: Findings) -> None:
     """Reports each value that had to be converted.
 
     Unlike the other formats, NInfer takes no "8" for 8 and no "true" for true.

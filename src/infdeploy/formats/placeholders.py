@@ -36,7 +36,7 @@ class Placeholders:
 
         return _PLACEHOLDER.sub(replacement, text)
 
-    def fill(self, value: Any, origin: Origin, leave: Callable[[Table, str], bool]) -> Any:
+    def fill(self, value: object, origin: Origin, leave: Callable[[Table, str], bool]) -> Any:
         """Returns a filled copy, but for the entries that `leave` picks."""
         if isinstance(value, Table):
             table = Table(value.origin)

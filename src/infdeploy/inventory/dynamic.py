@@ -93,7 +93,7 @@ def _news(listed: Table, known: Table) -> Table:
     return news
 
 
-def _placed(value: Any, origin: Origin) -> Any:
+def _placed(value: object, origin: Origin) -> Any:
     """Returns a copy that stands at `origin`, since the listing's lines are no file's."""
     if isinstance(value, Table):
         table = Table(origin)

@@ -46,7 +46,7 @@ def _literal(node: ast.expr | None, source: bytes, origin: Origin, depth: int) -
     return _scalar(ast.literal_eval(node), source[node.col_offset : node.end_col_offset].decode())
 
 
-def _scalar(value: Any, spelling: str) -> tuple[Any, str | None]:
+def _scalar(value: object, spelling: str) -> tuple[Any, str | None]:
     if isinstance(value, bytes):
         value = Unsafe(value.decode())
     if value is None or (isinstance(value, str) and not SURROGATE.search(value)):

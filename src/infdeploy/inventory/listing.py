@@ -47,11 +47,11 @@ _RESERVED = {
 }
 
 
-def listed_variables(variables: Mapping[str, Any], *, mark_unsafe: bool) -> dict[str, Any]:
+def listed_variables(variables: Mapping[str, object], *, mark_unsafe: bool) -> dict[str, Any]:
     return {name: _as_json(value, mark_unsafe) for name, value in variables.items() if name not in _RESERVED}
 
 
-def _as_json(value: Any, mark_unsafe: bool) -> Any:
+def _as_json(value: object, mark_unsafe: bool) -> Any:
     if isinstance(value, dict):
         return {key: _as_json(entry, mark_unsafe) for key, entry in value.items()}
     if isinstance(value, list):

@@ -32,7 +32,7 @@ def read_yaml(text: str, path: Path, draft: Draft) -> None:
             _read_group(name, body, document.origin_of(name), draft)
 
 
-def _read_group(name: str, body: Any, origin: Origin, draft: Draft) -> None:
+def _read_group(name: str, body: object, origin: Origin, draft: Draft) -> None:
     draft.add_group(name, origin)
     if not isinstance(body, Table):
         return
@@ -61,7 +61,7 @@ def _entries(body: Table, section: str) -> Table:
     return entries
 
 
-def _outline_of_groups(groups: Any) -> Any:
+def _outline_of_groups(groups: object) -> Any:
     """Returns the groups without their variables, which are not checked until something uses them."""
     if not isinstance(groups, Table):
         return _emptied(groups)
@@ -71,7 +71,7 @@ def _outline_of_groups(groups: Any) -> Any:
     return outline
 
 
-def _outline_of_group(body: Any) -> Any:
+def _outline_of_group(body: object) -> Any:
     if not isinstance(body, Table):
         return _emptied(body)
     outline = Table(body.origin)
@@ -84,5 +84,5 @@ def _outline_of_group(body: Any) -> Any:
     return outline
 
 
-def _emptied(value: Any) -> Any:
+def _emptied(value: object) -> Any:
     return type(value)(value.origin) if isinstance(value, Table | Items) else value

@@ -10,7 +10,8 @@ from infdeploy.findings import NOWHERE, Findings
 from infdeploy.hostside.shared.server_commands import CUSTOM, option, recognise
 from infdeploy.planning.facts.host import Deployed, HostFacts
 from infdeploy.planning.release import Release
-from infdeploy.project.model import Project, Service
+from infdeploy.project.model.project import Project
+from infdeploy.project.model.service import Service
 
 
 @dataclass(frozen=True)

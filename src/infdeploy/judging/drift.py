@@ -21,7 +21,8 @@ from infdeploy.planning.placement.fleet import place
 from infdeploy.planning.plan import changed_secrets
 from infdeploy.planning.steps import Step
 from infdeploy.planning.watchdog import WatchdogStep
-from infdeploy.project.model import Host, Project
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.project import Project
 from infdeploy.project.secrets import SecretSource
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from infdeploy.judging.model import ReplicaHealth, Trouble
 from infdeploy.planning.facts.host import HostFacts
-from infdeploy.project.model import Host
+from infdeploy.project.model.host import Host
 
 if TYPE_CHECKING:
     from infdeploy.hostside.shared.shapes.health import HostHealth

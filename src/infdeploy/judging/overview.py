@@ -15,7 +15,7 @@ from infdeploy.planning.facts.gateway import DeployedGateway
 from infdeploy.planning.facts.host import Deployed, HostFacts
 from infdeploy.planning.facts.ownership import Owner
 from infdeploy.planning.gateways.members import member_name
-from infdeploy.project.model import Project
+from infdeploy.project.model.project import Project
 
 Value = TypeVar("Value")
 # "answering" is said of a health route, and "running" of a rank, which has none.
@@ -102,7 +102,7 @@ class Overview:
         takers = [(host, one, one.release) for host, one in found if one.release and not one.release.is_follower]
         names = (named for _, one, release in takers for named in model_names(release.argv, one.model))
         gateways = list(self._fronts(name))
-        direct = [self._url(host, one.probe.get("tls"), release.bind, release.port) for host, one, release in takers]
+        direct = [self._url(host, one.speaks_tls, release.bind, release.port) for host, one, release in takers]
         order = {host: index for index, host in enumerate(self._project.hosts)}
         return ServiceOverview(
             name=name,

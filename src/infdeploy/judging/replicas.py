@@ -13,7 +13,7 @@ from infdeploy.hostside.shared.inference import LOOP_RESTARTS
 from infdeploy.judging.hosts import gpu_troubles
 from infdeploy.judging.model import HostStatus, ReplicaHealth, State, Trouble
 from infdeploy.planning.facts.host import Deployed, HostFacts
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 
 if TYPE_CHECKING:
     from infdeploy.hostside.shared.shapes.health import ProbedReplica
@@ -96,7 +96,8 @@ def _lesser_troubles(replica: Deployed, found: ProbedReplica) -> Iterator[Troubl
     assert replica.release
     if (found["restarts"] or 0) >= LOOP_RESTARTS and (found["uptime_s"] or 0) < _SETTLED_SECONDS:
         yield Trouble("crash-loop", "it serves now, but keeps crashing", "`infdeploy logs` says why")
-    is_shielded = replica.probe.get("has_gateway") and ipaddress.ip_address(replica.release.bind).is_loopback
+    has_gateway = replica.probe and replica.probe["has_gateway"]
+    is_shielded = has_gateway and ipaddress.ip_address(replica.release.bind).is_loopback
     if found["enforces_key"] is False and not is_shielded:
         yield Trouble("key-not-enforced", "it runs requests that have no API key", "see `infdeploy drift`")
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import yaml
 
@@ -57,7 +56,7 @@ def _configuration(heading: str, targets: Sequence[Target]) -> str:
     return f"# Written by infdeploy. {heading}\n{yaml.safe_dump(configuration, sort_keys=False)}"
 
 
-def _job(key_of: str | None, files: list[str]) -> Mapping[str, Any]:
+def _job(key_of: str | None, files: list[str]) -> Mapping[str, object]:
     key = {"authorization": {"credentials_file": f"keys/{key_of}"}} if key_of else {}
     return {"job_name": _job_name(key_of), **key, "file_sd_configs": [{"files": files}]}
 

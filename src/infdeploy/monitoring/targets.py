@@ -11,7 +11,8 @@ from infdeploy.hostside.shared.addresses import authority
 from infdeploy.planning.gateways.members import member_name
 from infdeploy.planning.release import qualified
 from infdeploy.planning.steps import Step
-from infdeploy.project.model import Host, Project
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.project import Project
 
 # The rules and the dashboard select by these.
 GATEWAY_JOB = "infdeploy-gateway"

@@ -158,7 +158,7 @@ def _of_replica(
         own = (step for step in deployed_steps(session, "none") if step.service == names[0])
         serving = [step for step in own if step.deployed and step.deployed.answering]
         step = next((one for one in serving if names[0] in project.hosts[one.host].services), None)
-        if not step or not step.deployed or not step.old_release:
+        if not step or not step.deployed or not step.deployed.probe or not step.old_release:
             findings.error("not-serving", f"no replica of {names[0]} answers", "deploy it with `infdeploy up`")
             return None, None
         service = project.hosts[step.host].services[step.service]

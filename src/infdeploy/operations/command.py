@@ -15,7 +15,7 @@ from infdeploy.hostside.shared.layout import expand_home
 from infdeploy.operations.reports.results import Report
 from infdeploy.project import places
 from infdeploy.project.extra_vars import read_extra_vars
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 from infdeploy.project.recipes.gpus import named_gpus
 from infdeploy.project.services import ServiceReader
 from infdeploy.project.variables import Variables
@@ -38,11 +38,11 @@ class CommandReport(Report):
 def command(
     template: str | Path,
     engine_version: str | None = None,
-    extra_vars: Mapping[str, Any] | Sequence[str] = (),
+    extra_vars: Mapping[str, object] | Sequence[str] = (),
     *,
     gpu: str | None = None,
     gpus: int | None = None,
-    recipe: Mapping[str, Any] | None = None,
+    recipe: Mapping[str, object] | None = None,
 ) -> CommandReport:
     """Raises `BadInput` if that version of the engine would refuse the template.
 

@@ -26,7 +26,8 @@ from infdeploy.planning.rendering.role_files import RoleFiles
 from infdeploy.planning.rollout.canaries import warn_of_canaries
 from infdeploy.planning.steps import Step
 from infdeploy.project.fleet import Fleet
-from infdeploy.project.model import Host, Project
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.project import Project
 
 if TYPE_CHECKING:
     from infdeploy.hostside.shared.shapes.unmanaged import UnmanagedServer

@@ -20,7 +20,7 @@ from infdeploy.operations.sizing.server import Server
 from infdeploy.project import places
 from infdeploy.project.extra_vars import read_extra_vars
 from infdeploy.project.fleet import Fleet
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 from infdeploy.project.recipes.gpus import gpus_like
 from infdeploy.project.recipes.parallelism import sized_for
 from infdeploy.project.services import ServiceReader
@@ -72,8 +72,8 @@ def fit(
     fraction: float | None = None,
     params: str | float | None = None,
     precision: str | None = None,
-    recipe: Mapping[str, Any] | None = None,
-    extra_vars: Mapping[str, Any] | Sequence[str] = (),
+    recipe: Mapping[str, object] | None = None,
+    extra_vars: Mapping[str, object] | Sequence[str] = (),
     fleet: Fleet | None = None,
     on_event: OnEvent = ignore,
 ) -> FitReport:
@@ -192,9 +192,9 @@ def _from_parameters(params: str | float, precision: str, card: Card | None, gpu
 
 def _read_template(
     name: str | Path,
-    extra_vars: Mapping[str, Any] | Sequence[str],
+    extra_vars: Mapping[str, object] | Sequence[str],
     card: Card,
-    recipe: Mapping[str, Any] | None,
+    recipe: Mapping[str, object] | None,
     findings: Findings,
 ) -> tuple[Service, Origin]:
     folders = [places.project_folder(Path(name)), Path.cwd()]

@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from infdeploy.documents.reading import parse_document, read_text
 from infdeploy.documents.tree import Table
@@ -56,7 +55,7 @@ def import_servers(
     hosts: str = "all",
     name: str | None = None,
     playbook: str = "site.yml",
-    extra_vars: Mapping[str, Any] | Sequence[str] = (),
+    extra_vars: Mapping[str, object] | Sequence[str] = (),
     on_event: OnEvent = ignore,
 ) -> ImportReport:
     """Imports servers from files, from `text` as a file would hold it, and from what runs on a fleet's hosts.

@@ -21,7 +21,7 @@ from infdeploy.planning.maintenance.batches import HostBatch, Outage, plan_batch
 from infdeploy.planning.rollout.availability import capacity_of
 from infdeploy.planning.rollout.canaries import warn_of_restarted_canaries
 from infdeploy.project.fleet import Fleet
-from infdeploy.project.model import Project
+from infdeploy.project.model.project import Project
 from infdeploy.project.values import given_seconds
 from infdeploy.ssh.errors import HostFailure
 

@@ -19,7 +19,7 @@ from infdeploy.planning.rendering.role_files import RoleFiles
 from infdeploy.planning.steps import Step
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.loading import load_project
-from infdeploy.project.model import Project
+from infdeploy.project.model.project import Project
 from infdeploy.safe_text import without_concealed
 
 # Lists what a render wrote, so that the next one can remove what is no longer rendered, and nothing else.

@@ -11,7 +11,7 @@ from infdeploy.operations.session.opening import open_session
 from infdeploy.operations.session.parallel import in_parallel
 from infdeploy.planning.rendering.gateway import gateway_name
 from infdeploy.project.fleet import Fleet
-from infdeploy.project.model import Host
+from infdeploy.project.model.host import Host
 from infdeploy.project.values import given_seconds
 from infdeploy.ssh.errors import HostFailure
 

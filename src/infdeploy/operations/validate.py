@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from infdeploy.documents.schema import check
 from infdeploy.documents.tree import Items, Table
@@ -22,7 +21,7 @@ from infdeploy.project.services import ServiceReader
 from infdeploy.project.variables import Variables, is_jinja
 
 
-def validate(*given: Fleet | str | Path, extra_vars: Mapping[str, Any] | Sequence[str] = ()) -> Report:
+def validate(*given: Fleet | str | Path, extra_vars: Mapping[str, object] | Sequence[str] = ()) -> Report:
     """Checks whole projects, and single templates or playbooks. Raises `BadInput` with every problem."""
     findings, source, files = Findings(), None, []
     for one in given:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from infdeploy.findings import Findings
 from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.release import qualified
-from infdeploy.project.model import Project
+from infdeploy.project.model.project import Project
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from dataclasses import replace
 from infdeploy.engines.dialects import parse_version
 from infdeploy.findings import Finding, Findings
 from infdeploy.planning.facts.host import HostFacts
-from infdeploy.project.model import Project, Service
+from infdeploy.project.model.project import Project
+from infdeploy.project.model.service import Service
 
 
 def with_found_versions(project: Project, facts: Mapping[str, HostFacts], findings: Findings) -> Project:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from infdeploy.findings import Findings
 from infdeploy.planning.facts.host import HostFacts
-from infdeploy.project.model import Project
+from infdeploy.project.model.project import Project
 
 if TYPE_CHECKING:
     from infdeploy.planning.steps import Step

@@ -17,7 +17,7 @@ def changes_model(step: Step) -> bool:
     if _loads(step.release, step.spec.model):
         return not _loads(step.old_release, step.spec.model)
     # A custom command need not mention its model.
-    return bool(step.deployed.probe.get("model") != step.spec.probe.model)
+    return not step.deployed.probe or step.deployed.probe["model"] != step.spec.probe.model
 
 
 def _loads(release: Release, model: str) -> bool:

@@ -9,7 +9,7 @@ from infdeploy.planning.plan import make_plan
 from infdeploy.planning.probing import check_reachable
 from infdeploy.planning.rendering.role_files import RoleFiles
 from infdeploy.planning.steps import Step
-from infdeploy.project.model import Project
+from infdeploy.project.model.project import Project
 
 
 def plan_offline(project: Project, roles: RoleFiles, findings: Findings) -> list[Step]:

@@ -7,11 +7,11 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 from infdeploy.engines.images import split_image
 from infdeploy.engines.model_names import flag_values
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 
 if TYPE_CHECKING:
     from infdeploy.hostside.shared.shapes.records import StoredPins
@@ -40,9 +40,11 @@ class Pins:
         return cast("StoredPins", {**self.unknown, **known})
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any] | None) -> Pins:
-        rest = dict(stored or {})
-        return cls(rest.pop("images", {}), rest.pop("models", {}), rest.pop("offline", False), unknown=rest)
+    def from_json(cls, stored: StoredPins | None) -> Pins:
+        if not stored:
+            return cls()
+        unknown = {key: value for key, value in stored.items() if key not in ("images", "models", "offline")}
+        return cls(stored.get("images", {}), stored.get("models", {}), stored.get("offline", False), unknown)
 
     def image_to_run(self, reference: str) -> str:
         """Returns our own tag for a pinned image. One that was loaded from an archive has no digest to be run by."""

@@ -18,7 +18,9 @@ from infdeploy.planning.release import Release
 from infdeploy.planning.rendering.fleet import Rendered, render_releases
 from infdeploy.planning.rendering.role_files import RoleFiles
 from infdeploy.planning.steps import Action, Step
-from infdeploy.project.model import Host, Project, Service
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.project import Project
+from infdeploy.project.model.service import Service
 from infdeploy.project.secrets import SecretSource
 
 

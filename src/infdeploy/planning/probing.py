@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from infdeploy.engines import serving
 from infdeploy.engines.tasks import task_of
@@ -13,10 +13,11 @@ from infdeploy.findings import Findings
 from infdeploy.hostside.shared.inference import GENERATING
 from infdeploy.planning.facts.host import Deployed
 from infdeploy.planning.steps import Step
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 from infdeploy.sizing.flags import CannotSize, Flags
 
-Description = Mapping[str, Any]
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.shapes.supplies import ModelDescription
 
 
 def check_reachable(steps: Sequence[Step], findings: Findings) -> None:
@@ -41,7 +42,7 @@ def check_reachable(steps: Sequence[Step], findings: Findings) -> None:
 
 
 def with_tasks(
-    steps: Sequence[Step], descriptions: Mapping[tuple[str, str], Description | None], findings: Findings
+    steps: Sequence[Step], descriptions: Mapping[tuple[str, str], ModelDescription | None], findings: Findings
 ) -> list[Step]:
     """Gives each step its task, where the files set none. `descriptions` are of models, by host and service."""
     proven = {step.service: step.deployed for step in steps if _has_proven_task(step.deployed)}
@@ -65,7 +66,7 @@ def _has_proven_task(replica: Deployed | None) -> bool:
     return replica.probe["task"] != "none" or bool(replica.probe.get("has_no_known_task"))
 
 
-def _task(service: Service, description: Description | None, earlier: Deployed | None, findings: Findings) -> str:
+def _task(service: Service, description: ModelDescription | None, earlier: Deployed | None, findings: Findings) -> str:
     found = task_of(service.engine, service.flags, service.model, description and _overridden(description, service))
     if service.probe.needs_text and found not in GENERATING:
         if found and description and not earlier:
@@ -77,7 +78,8 @@ def _task(service: Service, description: Description | None, earlier: Deployed |
             message = f"no request is known that would prove {service.name}, so its health route alone is asked"
             findings.warn("task-unknown", message, "set `readiness.task`", service.origin_of("model"))
         return found or "chat"
-    held: str = earlier.probe["task"]
+    assert earlier.probe
+    held = earlier.probe["task"]
     if service.probe.needs_text and held not in GENERATING:
         return found or "chat"
     if found in (None, held) or _runs_alike(service, earlier):
@@ -102,8 +104,8 @@ def _runs_alike(service: Service, earlier: Deployed) -> bool:
     return is_same_model and task_of(engine, old_flags, "") == task_of(engine, service.flags, "")
 
 
-def _overridden(description: Description, service: Service) -> Description:
-    overrides: dict[str, Any] = {}
+def _overridden(description: ModelDescription, service: Service) -> ModelDescription:
+    overrides: dict[str, object] = {}
     with contextlib.suppress(CannotSize):
         overrides = Flags(service.command.words).mapping(service.engine.tasks.get("overrides_flag", ""))
     return {**description, "config": {**description["config"], **overrides}}

@@ -23,7 +23,10 @@ from infdeploy.planning.rendering.fleet import render_releases
 from infdeploy.planning.rendering.gateway import DEFAULT_IMAGE, render_gateway
 from infdeploy.planning.rendering.role_files import RoleFiles
 from infdeploy.planning.rendering.router import PROGRAM
-from infdeploy.project.model import Gateway, Host, Project, Service
+from infdeploy.project.model.gateway import Gateway
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.project import Project
+from infdeploy.project.model.service import Service
 from infdeploy.project.secrets import SecretSource
 
 if TYPE_CHECKING:

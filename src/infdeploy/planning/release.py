@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 from infdeploy.planning.stored import from_stored
 
@@ -100,7 +100,7 @@ class Release:
         return cast("StoredRelease", dict(vars(self)))
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Release:
+    def from_json(cls, stored: StoredRelease) -> Release:
         return from_stored(cls, stored)
 
 
@@ -112,5 +112,5 @@ def replica_name(service: str, namespace: str | None, slot: int) -> str:
     return f"infdeploy-{qualified(service, namespace)}-{slot}"
 
 
-def digest(value: Any) -> str:
+def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

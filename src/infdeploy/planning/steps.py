@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from infdeploy.planning.facts import deviations
 from infdeploy.planning.facts.host import Deployed
 from infdeploy.planning.release import Release
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 
 # A replica that pauses is only stopped, and keeps its releases, GPUs and port.
 Action = Literal["create", "update", "pause", "remove", "none"]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from infdeploy.hostside.shared.layout import WATCHDOG_FORMAT
 from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.steps import Step
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 from infdeploy.project.secrets import SecretSource
 
 if TYPE_CHECKING:

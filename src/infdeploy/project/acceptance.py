@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from infdeploy.documents.tree import Items, Table
 from infdeploy.findings import Finding, Origin
@@ -58,7 +57,7 @@ class Acceptance:
         return [one for one in left if not words.isdisjoint(one.hosts)] or left
 
 
-def _origins_in(value: Any) -> list[Origin]:
+def _origins_in(value: object) -> list[Origin]:
     if not isinstance(value, Table | Items):
         return []
     inner = value.values() if isinstance(value, Table) else value

@@ -11,7 +11,9 @@ from infdeploy.documents.tree import Table
 from infdeploy.engines.model_names import model_names
 from infdeploy.findings import Findings, did_you_mean
 from infdeploy.project.gateways import check_gateway, read_listener
-from infdeploy.project.model import Door, DoorKey, Gateway, Host, Service
+from infdeploy.project.model.gateway import Door, DoorKey, Gateway
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.service import Service
 from infdeploy.project.secrets import SecretSource
 
 _DEFAULT_BODY, _SMALLEST_BODY, _LARGEST_BODY = 32 << 20, 1 << 10, 200 << 20

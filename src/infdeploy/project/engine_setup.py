@@ -17,7 +17,8 @@ from infdeploy.findings import Finding, Findings
 from infdeploy.formats import Overrides, Template
 from infdeploy.formats.template import HostGpus, flag_key
 from infdeploy.project.bundles import listed_files
-from infdeploy.project.model import Nodes, Project
+from infdeploy.project.model.project import Project
+from infdeploy.project.model.service import Nodes
 from infdeploy.project.secrets import SecretSource
 
 

@@ -7,7 +7,6 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from infdeploy.documents.reading import parse_document
 from infdeploy.documents.tree import Table
@@ -17,7 +16,9 @@ from infdeploy.findings import NOWHERE, Findings, bad_input
 _PAIR = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 
 
-def read_extra_vars(given: Mapping[str, Any] | Sequence[str], findings: Findings, vault: Vault | None = None) -> Table:
+def read_extra_vars(
+    given: Mapping[str, object] | Sequence[str], findings: Findings, vault: Vault | None = None
+) -> Table:
     extra = Table()
     for text in [json.dumps(dict(given), default=str)] if isinstance(given, Mapping) else given:
         if text.startswith("@"):

@@ -99,7 +99,7 @@ def _of_text(function: Callable[[str], Any]) -> Callable[[Any], Any]:
     return lambda value: function(str(value))
 
 
-def _ternary(value: Any, true_val: Any, false_val: Any, none_val: Any = None) -> Any:
+def _ternary(value: object, true_val: object, false_val: object, none_val: object = None) -> Any:
     if value is None and none_val is not None:
         return none_val
     return true_val if value else false_val
@@ -109,29 +109,29 @@ def _compiled(pattern: str, ignorecase: bool = False, multiline: bool = False) -
     return re.compile(pattern, (re.IGNORECASE if ignorecase else 0) | (re.MULTILINE if multiline else 0))
 
 
-def _regex_replace(value: Any, pattern: str = "", replacement: str = "", count: int = 0, **flags: bool) -> str:
+def _regex_replace(value: object, pattern: str = "", replacement: str = "", count: int = 0, **flags: bool) -> str:
     return _compiled(pattern, **flags).sub(replacement, str(value), count)
 
 
-def _regex_search(value: Any, regex: str, *references: str, **flags: bool) -> str | list[str] | None:
+def _regex_search(value: object, regex: str, *references: str, **flags: bool) -> str | list[str] | None:
     found = _compiled(regex, **flags).search(str(value))
     if found and references:
         return [found.expand(reference) for reference in references]
     return found[0] if found else None
 
 
-def _search(value: Any, pattern: str, **flags: bool) -> bool:
+def _search(value: object, pattern: str, **flags: bool) -> bool:
     return bool(_compiled(pattern, **flags).search(str(value)))
 
 
-def _version(value: Any, version: Any, operator: str = "eq") -> bool:
-    def parts(text: Any) -> list[int | str]:
+def _version(value: object, version: object, operator: str = "eq") -> bool:
+    def parts(text: object) -> list[int | str]:
         return [int(part) if part.isdigit() else part for part in re.findall(r"\d+|[a-z]+|[^\da-z.]+", str(text))]
 
     return _COMPARISONS[operator](parts(value), parts(version))
 
 
-def _hash(value: Any, hashtype: str = "sha1") -> str:
+def _hash(value: object, hashtype: str = "sha1") -> str:
     return hashlib.new(hashtype, str(value).encode()).hexdigest()
 
 
@@ -141,7 +141,7 @@ def _from_yaml(text: str) -> Any:
     return yaml.safe_load(text)
 
 
-def _combine(*terms: Any, recursive: bool = False) -> dict[str, Any]:
+def _combine(*terms: object, recursive: bool = False) -> dict[str, Any]:
     combined: dict[str, Any] = {}
     for mapping in _flatten(terms, levels=1):
         for key, value in mapping.items():
@@ -150,7 +150,9 @@ def _combine(*terms: Any, recursive: bool = False) -> dict[str, Any]:
     return combined
 
 
-def _dict2items(mapping: Mapping[str, Any], key_name: str = "key", value_name: str = "value") -> list[dict[str, Any]]:
+def _dict2items(
+    mapping: Mapping[str, object], key_name: str = "key", value_name: str = "value"
+) -> list[dict[str, Any]]:
     return [{key_name: key, value_name: value} for key, value in mapping.items()]
 
 
@@ -158,13 +160,13 @@ def _items2dict(items: Iterable[Mapping[str, Any]], key_name: str = "key", value
     return {item[key_name]: item[value_name] for item in items}
 
 
-def _extract(key: Any, container: Any, morekeys: Any = ()) -> Any:
+def _extract(key: object, container: Any, morekeys: object = ()) -> Any:
     for step in [key, *(morekeys if isinstance(morekeys, list | tuple) else [morekeys])]:
         container = container[step]
     return container
 
 
-def _flatten(items: Iterable[Any], levels: int | None = None) -> list[Any]:
+def _flatten(items: Iterable[object], levels: int | None = None) -> list[Any]:
     flat = []
     for item in items:
         if isinstance(item, list | tuple) and levels != 0:
@@ -174,7 +176,7 @@ def _flatten(items: Iterable[Any], levels: int | None = None) -> list[Any]:
     return flat
 
 
-def _distinct(items: Iterable[Any]) -> Sequence[Any]:
+def _distinct(items: Iterable[object]) -> Sequence[Any]:
     """Keeps the order, which Ansible does not: an order that changed between runs would restart replicas."""
     distinct = []
     for item in items:

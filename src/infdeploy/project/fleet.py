@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Any
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,7 @@ class Fleet:
     limit: str | None = None
     services: Sequence[str] = ()
     # A mapping, or values as the command's -e takes them.
-    extra_vars: Mapping[str, Any] | Sequence[str] = field(default=(), repr=False)
+    extra_vars: Mapping[str, object] | Sequence[str] = field(default=(), repr=False)
     # Hosts to work on at once. None is all of them.
     forks: int | None = None
     accept_new_host_keys: bool = False

@@ -10,7 +10,9 @@ from infdeploy.documents.schema import check
 from infdeploy.documents.tree import Table
 from infdeploy.engines.images import split_image
 from infdeploy.findings import Findings
-from infdeploy.project.model import Gateway, Hooks, Host, Service
+from infdeploy.project.model.gateway import Gateway
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.service import Hooks, Service
 from infdeploy.project.places import beside
 from infdeploy.project.routing import as_side, can_pair, read_router, warn_if_unpaired
 from infdeploy.project.secrets import SecretSource

@@ -15,7 +15,7 @@ from infdeploy import inventory
 from infdeploy.documents.schema import check
 from infdeploy.documents.tree import Table
 from infdeploy.findings import BadInput, Findings
-from infdeploy.project.model import DeclaredGpus, Host, Login, Transfers
+from infdeploy.project.model.host import DeclaredGpus, Host, Login, Transfers
 from infdeploy.project.places import beside
 from infdeploy.project.secrets import Password
 from infdeploy.project.variables import ENCRYPTED, Variables

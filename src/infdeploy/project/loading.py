@@ -20,7 +20,10 @@ from infdeploy.project.engine_setup import report_blockers
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.gateways import facing_gateways, read_gateway, with_pairs
 from infdeploy.project.lock_file import read_lock
-from infdeploy.project.model import Gateway, Host, Project, Service
+from infdeploy.project.model.gateway import Gateway
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.project import Project
+from infdeploy.project.model.service import Service
 from infdeploy.project.nodes import with_named_nodes
 from infdeploy.project.provenance import InventoryIdentity
 from infdeploy.project.recipes.gpus import declared_gpus
@@ -136,7 +139,7 @@ class _Loader:
             read_document(self._repository.playbook, self._findings), Origin(self._repository.playbook, 1), None
         )
 
-    def _listed(self, services: Any, origin: Origin, owner: inventories.Declaration | None) -> list[_Declared]:
+    def _listed(self, services: object, origin: Origin, owner: inventories.Declaration | None) -> list[_Declared]:
         if isinstance(services, Sealed | Vaulted):
             message = "these services are encrypted, and would end up in releases, which are stored in the clear"
             self._findings.error("vault", message, "move them to a plain file, with `{var: NAME}` for secrets", origin)
@@ -354,7 +357,7 @@ def _read_once(
     return alike[-1][1]
 
 
-def _spellings(value: Any) -> list[Any]:
+def _spellings(value: object) -> list[Any]:
     if not isinstance(value, Table | Items):
         return []
     return [value.spellings, *map(_spellings, value.values() if isinstance(value, Table) else value)]

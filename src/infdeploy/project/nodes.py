@@ -11,7 +11,8 @@ from infdeploy.engines.roles import Engine
 from infdeploy.findings import Findings, did_you_mean
 from infdeploy.formats import Template
 from infdeploy.formats.template import flag_key
-from infdeploy.project.model import Host, Nodes, Service
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.service import Nodes, Service
 
 
 def read_nodes(keys: Table, template: Template, engine: Engine, findings: Findings) -> Nodes | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,8 @@ from infdeploy.documents.tree import Table
 from infdeploy.findings import Findings, did_you_mean
 from infdeploy.formats.template import flag_key
 from infdeploy.hostside.shared.likely_secrets import is_secret_name, looks_secret
-from infdeploy.project.model import Gateway, Router, Service
+from infdeploy.project.model.gateway import Gateway, Router
+from infdeploy.project.model.service import Service
 
 if TYPE_CHECKING:
     from infdeploy.hostside.shared.shapes.records import Pairing
@@ -88,28 +90,38 @@ def can_pair(name: str, gateway: Gateway, services: Mapping[str, Sequence[Servic
             f'there is no other service "{name}" to prefill', did_you_mean(name, services.keys() - {gateway.service})
         )
         return False
-    decode = services[gateway.service][0]
-    for side, service in (*(("prefill", one) for one in services[name]), ("decode", decode)):
+    sides = [*(("prefill", one) for one in services[name]), *(("decode", one) for one in services[gateway.service])]
+    for side, service in sides:
         words, flags = service.command.words, service.engine.disaggregation
         if not flags:
             refuse(f"{service.name} runs {service.engine.title}, which has no {side} mode here", "use SGLang for both")
         elif (mode := _value(words, flags["mode_flag"])) not in (None, side):
             refuse(f"{service.name} is to {side}, and its {flags['mode_flag']} is {mode}", "remove that flag")
-        if side == "prefill" and service.probe.has_gateway:
-            refuse(f"{name} is behind another gateway", "a prefill service has none of its own, and one decode service")
-        if service.api_keys not in ((), decode.api_keys):
-            refuse(f"{name} and {decode.name} get the same request, and so one key", f"remove `api_key` from {name}")
-        for what, value in _shared(service).items() if flags else ():
-            if value != (other := _shared(decode).get(what)):
-                refuse(
-                    f"{what} is {value or 'unset'} for {name}, and {other or 'unset'} for {decode.name}",
-                    "give both the same",
-                )
         if service.probe.max_slowdown is not None:
             refuse(f"{service.name} cannot generate alone, so `max_slowdown` has nothing to time", "remove it")
         if "--grpc-mode" in words:
             refuse(f"with grpc-mode {service.name} serves no HTTP, so it could not be checked", "remove grpc-mode")
+    # Hosts' variables can make the decode service differ, and a prefill replica may meet any of its forms.
+    decodes = {tuple(_shared(one).items()): one for one in services[gateway.service]}.values()
+    for prefill, decode in itertools.product(services[name], decodes):
+        for message, fix in _mismatches(prefill, decode):
+            refuse(message, fix)
     return findings.errors_reported == errors_before
+
+
+def _mismatches(prefill: Service, decode: Service) -> Iterator[tuple[str, str]]:
+    """Lists what keeps a prefill service from working for this decode service, each with its fix."""
+    name = prefill.name
+    if prefill.probe.has_gateway:
+        yield f"{name} is behind another gateway", "a prefill service has none of its own, and one decode service"
+    if prefill.api_keys not in ((), decode.api_keys):
+        yield f"{name} and {decode.name} get the same request, and so one key", f"remove `api_key` from {name}"
+    if not prefill.engine.disaggregation:
+        return
+    for what, value in _shared(prefill).items():
+        if value != (other := _shared(decode).get(what)):
+            message = f"{what} is {value or 'unset'} for {name}, and {other or 'unset'} for {decode.name}"
+            yield message, "give both the same"
 
 
 def as_side(service: Service, side: str, decode: Service) -> Service:
@@ -122,6 +134,7 @@ def as_side(service: Service, side: str, decode: Service) -> Service:
     through_router = replace(decode.probe, checks=checks, task=task).to_json()
     pairing: Pairing = {"side": side, "probe": through_router, "shared": _shared(service)}
     if side == "prefill":
+        assert service.engine.disaggregation
         given = _value(service.command.words, service.engine.disaggregation["bootstrap_port_flag"])
         pairing["bootstrap_port"] = int(given) if given and given.isdigit() else service.port + _BOOTSTRAP_OFFSET
     probe = replace(service.probe, task="none", checks=(), has_gateway=True, pairing=pairing)
@@ -129,7 +142,7 @@ def as_side(service: Service, side: str, decode: Service) -> Service:
 
 
 def warn_if_unpaired(service: Service, findings: Findings) -> None:
-    flag = service.engine.disaggregation.get("mode_flag")
+    flag = service.engine.disaggregation["mode_flag"] if service.engine.disaggregation else None
     if flag and not service.probe.pairing and _value(service.command.words, flag) in ("prefill", "decode"):
         message = f"with {flag}, {service.name} cannot answer a request alone"
         fix = "give the decode service `gateway: {type: sglang, prefill: NAME}`"
@@ -137,7 +150,7 @@ def warn_if_unpaired(service: Service, findings: Findings) -> None:
 
 
 def _shared(service: Service) -> dict[str, str | None]:
-    flags = service.engine.disaggregation.get("shared_flags", ())
+    flags = service.engine.disaggregation.get("shared_flags", ()) if service.engine.disaggregation else ()
     return {"the model": service.probe.model, **{flag: _value(service.command.words, flag) for flag in flags}}
 
 

@@ -23,7 +23,7 @@ from infdeploy.formats.placeholders import Lookup
 from infdeploy.formats.template import HostGpus
 from infdeploy.project import bundles, engine_setup
 from infdeploy.project.gateways import read_hooks
-from infdeploy.project.model import Probe, RegistryLogin, Rereading, Rollout, Runtime, Service, Watchdog
+from infdeploy.project.model.service import Probe, RegistryLogin, Rereading, Rollout, Runtime, Service, Watchdog
 from infdeploy.project.nodes import check_nodes, read_nodes
 from infdeploy.project.places import find_template
 from infdeploy.project.secrets import SecretSource
@@ -83,7 +83,7 @@ class ServiceReader:
         return service if findings.errors_reported == errors_before else None
 
     def read_template_alone(
-        self, path: Path, lookup: Lookup, host_gpus: HostGpus | None = None, **further_keys: Any
+        self, path: Path, lookup: Lookup, host_gpus: HostGpus | None = None, **further_keys: object
     ) -> Service | None:
         """Reads the service that a playbook with nothing but this template would give."""
         keys = Table(Origin(path, 1))
@@ -103,7 +103,7 @@ class ServiceReader:
         """Reads a template alone to judge the file itself. One that may be for a fork can use the fork's values."""
         return ServiceReader(self._folders, self._findings, allows_forks=True).read_template_alone(path, lookup)
 
-    def _template(self, reference: Any, origin: Origin, lookup: Lookup, overrides: Overrides) -> Template | None:
+    def _template(self, reference: object, origin: Origin, lookup: Lookup, overrides: Overrides) -> Template | None:
         try:
             if isinstance(reference, str) and reference:
                 path = find_template(reference, origin, self._folders)

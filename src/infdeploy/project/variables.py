@@ -31,7 +31,7 @@ _OF_THE_HOST = ("inventory_hostname", "inventory_hostname_short", "group_names",
 _UNSAFE_FIX = "correct it, or tag the value !unsafe to keep it as it is"
 
 
-def is_jinja(value: Any) -> bool:
+def is_jinja(value: object) -> bool:
     return isinstance(value, str) and not isinstance(value, Unsafe) and ("{{" in value or "{%" in value)
 
 
@@ -65,10 +65,10 @@ class Variables:
         """Returns the same variables with the encrypted ones opened, for what never reaches a release."""
         return Variables(self._scope, self._host_name, self._own, self._extra, decrypts=True)
 
-    def render(self, value: Any, origin: Origin, findings: Findings) -> Any:
+    def render(self, value: object, origin: Origin, findings: Findings) -> Any:
         """Returns a copy of a value with its Jinja evaluated. What fails is reported, and left as it was."""
 
-        def report(error: BadInput, unrendered: Any) -> Any:
+        def report(error: BadInput, unrendered: object) -> Any:
             findings.extend(error.findings)
             return unrendered
 
@@ -82,7 +82,7 @@ class Variables:
         value, spelling = _located(self._lookup(name), origin, self.table.spellings.get(name))
         return value if isinstance(value, str) else spelling or json.dumps(value, default=str)
 
-    def _with_bound_secrets(self, value: Any) -> Any:
+    def _with_bound_secrets(self, value: object) -> Any:
         """Ties each `{var: NAME}` in a rendered value to this host."""
         if isinstance(value, Table) and value.keys() == {"var"} and isinstance(value["var"], str):
             name = value["var"]
@@ -137,7 +137,7 @@ class Variables:
     def _open(
         self, value: Vaulted | Sealed, origin: Origin, failed: Callable[[BadInput, Any], Any]
     ) -> tuple[Any, str | None]:
-        def failed_discreetly(error: BadInput, unrendered: Any) -> Any:
+        def failed_discreetly(error: BadInput, unrendered: object) -> Any:
             # Text that only looks like Jinja, as in a password, would be quoted.
             message = "an encrypted variable cannot be evaluated"
             is_safe = error.findings[0].code.startswith("vault")
@@ -213,7 +213,7 @@ class Variables:
 
 
 class _Lazy(Mapping[str, Any]):
-    def __init__(self, keys: Mapping[str, Any], compute: Callable[[str], Any]) -> None:
+    def __init__(self, keys: Mapping[str, object], compute: Callable[[str], Any]) -> None:
         self._keys, self._compute = keys, compute
 
     def __getitem__(self, key: str) -> Any:
@@ -235,7 +235,7 @@ class _Unusable(StrictUndefined):
     finding: Finding
 
     @classmethod
-    def because(cls, error: BadInput, _unrendered: Any = None) -> _Unusable:
+    def because(cls, error: BadInput, _unrendered: object = None) -> _Unusable:
         unusable = cls(exc=lambda _: error)  # type: ignore[arg-type]
         unusable.finding = error.findings[0]
         return unusable
@@ -255,7 +255,7 @@ class _SpeltInt(int):
         return self.spelling
 
 
-def _in_the_open(value: Any) -> str:
+def _in_the_open(value: object) -> str:
     """Writes out a variable as it is defined, with the parts that `repr` keeps back."""
     return json.dumps(value, default=lambda part: vars(part) if isinstance(part, Vaulted | Sealed) else str(part))
 
@@ -272,7 +272,7 @@ def _spelt(value: Any, spelling: str | None) -> Any:
     return value
 
 
-def _located(value: Any, origin: Origin, spelling: str | None = None) -> tuple[Any, str | None]:
+def _located(value: object, origin: Origin, spelling: str | None = None) -> tuple[Any, str | None]:
     """Turns an expression's result into plain values with origins. Raises if any part is undefined."""
     if isinstance(value, Undefined):
         value._fail_with_undefined_error()
@@ -310,7 +310,7 @@ def _compile(text: str) -> tuple[frozenset[str], Callable[[dict[str, Any]], Any]
     return names, _jinja().from_string(text).render, ""
 
 
-def _default(value: Any, *arguments: Any, **options: Any) -> Any:
+def _default(value: object, *arguments: Any, **options: Any) -> Any:
     # A vaulted or broken variable is defined, so a default must not stand in for it.
     if isinstance(value, _Unusable) and value.finding.code != "undefined-variable":
         return value

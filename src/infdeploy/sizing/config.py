@@ -24,7 +24,7 @@ _FAMILY_DEFAULTS: dict[str, dict[str, Any]] = {
 
 
 class Config:
-    def __init__(self, config: Mapping[str, Any], overrides: dict[str, Any]) -> None:
+    def __init__(self, config: Mapping[str, object], overrides: dict[str, Any]) -> None:
         self.whole = overlaid(dict(config), overrides)
         part = next((self.whole[key] for key in _TEXT_PARTS if isinstance(self.whole.get(key), dict)), self.whole)
         self.family = str(part.get("model_type") or self.whole.get("model_type") or "")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from infdeploy.sizing.config import Config
 from infdeploy.sizing.flags import CannotSize
@@ -104,7 +104,7 @@ def _with_plausible_size(model: Model) -> Model:
     return replace(model, weight_bytes=int(in_layers * bits / 8 + unquantized), is_size_counted=True)
 
 
-def _weight_bits(quantization: Mapping[str, Any]) -> float | None:
+def _weight_bits(quantization: Mapping[str, object]) -> float | None:
     """Returns the bits for each quantized weight, scales included."""
     groups = quantization.get("config_groups")
     schemes = (

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import paramiko
 
@@ -67,7 +66,7 @@ class Credentials:
         is_wanted = self._methods is None or method in self._methods
         return is_wanted and transport.is_active() and not transport.is_authenticated()
 
-    def _attempt(self, transport: paramiko.Transport, method: Callable[..., list[str]], *arguments: Any) -> None:
+    def _attempt(self, transport: paramiko.Transport, method: Callable[..., list[str]], *arguments: object) -> None:
         if transport.is_authenticated() or not transport.is_active():
             return
         with contextlib.suppress(paramiko.SSHException, EOFError):

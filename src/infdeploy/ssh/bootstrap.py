@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from infdeploy import hostside
 from infdeploy.hostside.loader import SOURCES_MARK, bytecode_version
-from infdeploy.project.model import Login
+from infdeploy.project.model.host import Login
 
 READY = "infdeploy is ready"
 SUDO_PROMPT = "infdeploy-sudo-password:"

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeAlias, TypeVar, ca
 
 from infdeploy.hostside.loader import WANTS_SOURCES
 from infdeploy.hostside.shared.wire import HEARTBEAT_SECONDS, MARK, RAW_MARK, Call
-from infdeploy.project.model import Login
+from infdeploy.project.model.host import Login
 from infdeploy.ssh import bootstrap
 from infdeploy.ssh.errors import CONNECTION_LOST, HostFailure
 from infdeploy.ssh.pipes import Pipe

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from infdeploy.project.model import Login
+from infdeploy.project.model.host import Login
 from infdeploy.ssh.errors import HostFailure
 
 _DEFAULT_CONNECT_TIMEOUT = 15

@@ -12,7 +12,7 @@ import pytest
 
 from infdeploy.hostside.probing.server import Server
 from infdeploy.hostside.shared.wire import HostError
-from infdeploy.project.model import Probe
+from infdeploy.project.model.service import Probe
 
 
 class Scripted(BaseHTTPRequestHandler):

@@ -35,15 +35,15 @@ class GpuNames:
     generation: str | None = None
     brand: str | None = "nvidia"
 
-    def of_card(self, entries: Mapping[str, Any]) -> Any:
+    def of_card(self, entries: Mapping[str, object]) -> Any:
         """Returns the entry for this very card, if there is one."""
         return next((entries[name] for name in self.cards if name in entries), None)
 
-    def of_family(self, entries: Mapping[str, Any]) -> Any:
+    def of_family(self, entries: Mapping[str, object]) -> Any:
         """Returns the entry for the card's generation, or else for its brand."""
         return next((entries[name] for name in (self.generation, self.brand) if name and name in entries), None)
 
-    def closest(self, entries: Mapping[str, Any]) -> Any:
+    def closest(self, entries: Mapping[str, object]) -> Any:
         found = (self.of_card(entries), self.of_family(entries), entries.get("default"))
         return next((one for one in found if one is not None), None)
 

@@ -11,15 +11,16 @@ import re
 import resource
 import shutil
 import subprocess
-from typing import TYPE_CHECKING, Any, Literal, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Mapping, Sequence
 from urllib.parse import quote
 
 from ..shared.image_names import DOCKER_HUB, split_repository
-from ..shared.wire import Call, HostError, Json
+from ..shared.wire import Call, HostError
 from ..system import commands, disk, http, processes
 from . import variants
 
 if TYPE_CHECKING:
+    from ..shared.shapes.docker import Config, Container, EngineInfo, Image
     from ..shared.shapes.facts import UnusableDocker, UsableDocker
     from ..shared.shapes.supplies import RegistryLogin
 
@@ -51,7 +52,7 @@ def observe(references: Sequence[str]) -> UsableDocker | UnusableDocker:
     }
 
 
-def _gpu_access(engine: Json) -> Literal["cdi", "hook"] | None:
+def _gpu_access(engine: EngineInfo) -> Literal["cdi", "hook"] | None:
     if _has_cdi_devices(engine):
         return "cdi"
     if shutil.which("nvidia-container-runtime-hook") or "nvidia" in (engine.get("Runtimes") or {}):
@@ -59,23 +60,23 @@ def _gpu_access(engine: Json) -> Literal["cdi", "hook"] | None:
     return None
 
 
-def info() -> Json:
-    engine: Json = _get("/info")
+def info() -> EngineInfo:
+    engine: EngineInfo = _get("/info")
     return engine
 
 
-def uses_containerd_store(engine: Json) -> bool:
+def uses_containerd_store(engine: EngineInfo) -> bool:
     return "io.containerd.snapshotter" in json.dumps(engine.get("DriverStatus"))
 
 
-def image_folder(engine: Json) -> str:
+def image_folder(engine: EngineInfo) -> str:
     """Returns the folder where layers go.
 
     The host's containerd keeps them under a root of its own, whatever Docker's `data-root` is.
     """
     is_started_by_docker = "/docker/containerd/" in (engine.get("Containerd") or {}).get("Address", "")
     if not uses_containerd_store(engine) or is_started_by_docker:
-        return str(engine["DockerRootDir"])
+        return engine["DockerRootDir"]
     with contextlib.suppress(OSError), open(_CONTAINERD_CONFIG, errors="replace") as stream:
         # Tables have keys of the same name.
         top_level = re.split(r"(?m)^\s*\[", stream.read())[0]
@@ -84,19 +85,20 @@ def image_folder(engine: Json) -> str:
     return "/var/lib/containerd"
 
 
-def _is_pulled(found: Json) -> bool:
+def _is_pulled(found: Image) -> bool:
     """Returns whether an image came from a registry.
 
     containerd's store gives every image `RepoDigests`, and says under `Identity` where one came from.
     """
-    if found.get("Identity") is not None:
-        return bool(found["Identity"].get("Pull"))
+    if (identity := found.get("Identity")) is not None:
+        return bool(identity.get("Pull"))
     return bool(found.get("RepoDigests"))
 
 
 def layer_chains() -> list[list[str]]:
     """Returns each image's layers, from the bottom."""
-    return [(image(one["Id"]) or {}).get("RootFS", {}).get("Layers") or [] for one in _get("/images/json")]
+    images = (image(one["Id"]) for one in _get("/images/json"))
+    return [found.get("RootFS", {}).get("Layers") or [] for found in images if found]
 
 
 def stored_login(server: str) -> RegistryLogin | None:
@@ -118,12 +120,12 @@ def stored_login(server: str) -> RegistryLogin | None:
     return None
 
 
-def container(name: str) -> Json | None:
-    found: Json | None = _get(f"/containers/{name}/json")
+def container(name: str) -> Container | None:
+    found: Container | None = _get(f"/containers/{name}/json")
     return found
 
 
-def owns_port(found: Json | None, port: int) -> bool:
+def owns_port(found: Container | None, port: int) -> bool:
     """Returns whether the server in a container listens on its port.
 
     Docker holds the published port from the start, so the listener that counts is inside the container.
@@ -182,11 +184,16 @@ def pull_failure(name: str, output: Sequence[str]) -> HostError:
 
 
 def image_user(name: str) -> str:
-    return str(((image(name) or {}).get("Config") or {}).get("User") or "")
+    return defaults_of(image(name)).get("User") or ""
 
 
-def image(name: str) -> Json | None:
-    found: Json | None = _get(f"/images/{quote(name, safe='/:@')}/json")
+def defaults_of(found: Image | None) -> Config:
+    """Returns what an image runs by default. That is empty for one that is absent, or that sets nothing."""
+    return (found.get("Config") or {}) if found else {}
+
+
+def image(name: str) -> Image | None:
+    found: Image | None = _get(f"/images/{quote(name, safe='/:@')}/json")
     return found
 
 
@@ -194,7 +201,7 @@ def _login_key(server: str) -> str:
     return "https://index.docker.io/v1/" if server == DOCKER_HUB else server
 
 
-def create(name: str, settings: Json) -> None:
+def create(name: str, settings: Mapping[str, object]) -> None:
     """Creates a container like one that was inspected. No command line can say all of that."""
     _get(f"/containers/create?name={quote(name)}", json.dumps(settings).encode())
 
@@ -215,7 +222,7 @@ def _get(path: str, body: bytes | None = None) -> Any:
     return reply.json() if reply.status == 200 else None
 
 
-def _has_cdi_devices(info: Json) -> bool:
+def _has_cdi_devices(info: EngineInfo) -> bool:
     for folder in info.get("CDISpecDirs") or ():
         for path in filter(os.path.isfile, glob.glob(f"{glob.escape(folder)}/*")):
             with open(path, errors="replace") as spec:

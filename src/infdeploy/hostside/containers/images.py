@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
 _LOAD_TIMEOUT = 4 * 3600
 _CARGO = "layers"
-_PROXY_KEYS = {"http": "HttpProxy", "https": "HttpsProxy", "no": "NoProxy"}
 
 
 def describe_image(
@@ -43,7 +42,8 @@ def describe_image(
 def _registry(call: Call, store: Store, repository: str, auth: RegistryLogin | None) -> Registry:
     """Returns a client that reaches the registry as this host's Docker would."""
     info = docker.info()
-    proxies = {scheme: info[key] for scheme, key in _PROXY_KEYS.items() if info.get(key)}
+    named = {"http": info.get("HttpProxy"), "https": info.get("HttpsProxy"), "no": info.get("NoProxy")}
+    proxies = {scheme: proxy for scheme, proxy in named.items() if proxy}
     login = auth or docker.stored_login(split_repository(repository)[0])
     return Registry(repository, login, is_insecure(call, store, repository), proxies, Patience.of(call))
 
@@ -55,7 +55,7 @@ def find_image(call: Call, store: Store, names: Sequence[str]) -> ImageOnHost:
     # containerd's store wants every layer in an archive, even those that it has.
     skips_layers = not found and not docker.uses_containerd_store(info)
     return {
-        "present": {"architectures": [found["Architecture"]], "env": found["Config"].get("Env") or []}
+        "present": {"architectures": [found["Architecture"]], "env": docker.defaults_of(found).get("Env") or []}
         if found
         else None,
         "layer_chains": docker.layer_chains() if skips_layers else [],
@@ -72,7 +72,7 @@ def pull_image(
     with exclusively(tag):
         if not docker.image(tag):
             present = next((name for name in (source, image_id) if name and docker.image(name)), None)
-            ledger.note(store, "image", tag, {"tag": tag, "pulled": None if present else source})
+            ledger.note_image(store, {"tag": tag, "pulled": None if present else source})
             if not present:
                 docker.ensure_image(call, source, auth)
             commands.must(["docker", "tag", present or source, tag])
@@ -109,7 +109,7 @@ def fetch_image(
             origin = registry_origin(functools.partial(_registry, call, store, repository, auth), exchange.intake)
         exchange.get(call, tag, _CARGO, [blob for blob in blobs if blob.is_missing()], route, origin)
         call.progress("loading the image")
-        ledger.note(store, "image", tag, {"tag": tag, "pulled": None})
+        ledger.note_image(store, {"tag": tag, "pulled": None})
         try:
             _load(store, tag, build, blobs)
         finally:
@@ -146,8 +146,8 @@ def incoming(store: Store, part: ImagePart) -> Blob:
 def is_insecure(call: Call, store: Store, repository: str) -> bool:
     """Returns whether this host's Docker takes that registry without a good certificate."""
     server, config = split_repository(repository)[0], docker.info().get("RegistryConfig") or {}
-    if server in (config.get("IndexConfigs") or {}):
-        return not config["IndexConfigs"][server]["Secure"]
+    if index := (config.get("IndexConfigs") or {}).get(server):
+        return not index["Secure"]
     with contextlib.suppress(OSError, ValueError):
         address = ipaddress.ip_address(socket.gethostbyname(server.partition(":")[0]))
         return any(address in ipaddress.ip_network(network) for network in config.get("InsecureRegistryCIDRs") or ())

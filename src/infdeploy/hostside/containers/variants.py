@@ -6,14 +6,16 @@ import contextlib
 import glob
 import os
 import shutil
+from typing import TYPE_CHECKING
 
-from ..shared.wire import Json
+if TYPE_CHECKING:
+    from ..shared.shapes.docker import EngineInfo
 
 _SNAP_PROGRAM = "/snap/bin/docker"
 _ROOTLESS_SOCKETS = "/run/user/*/docker.sock"
 
 
-def answering(engine: Json) -> str | None:
+def answering(engine: EngineInfo) -> str | None:
     """Names the variant of an engine that answers, from its `/info`."""
     if _is_podman():
         return "podman"

@@ -24,7 +24,7 @@ class KeptConnections(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
         self._used: list[_Used] = []
         self._taking = threading.Lock()
 
-    def do_open(self, http_class: Any, req: urllib.request.Request, **settings: Any) -> http.client.HTTPResponse:
+    def do_open(self, http_class: Any, req: urllib.request.Request, **settings: object) -> http.client.HTTPResponse:
         headers = {name.title(): value for name, value in req.header_items()}
         # This is where urllib's own proxy handler leaves it.
         tunnel: str | None = req._tunnel_host  # type: ignore[attr-defined]

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Generator, Iterator, Mapping
 from urllib.parse import quote, urlsplit
 
 from ..shared.addresses import PROXY_VARIABLES
-from ..shared.wire import UNREACHABLE, HostError, Json
+from ..shared.wire import UNREACHABLE, HostError
 from . import ranges
 from .client import Client, Refused
 from .patience import Patience
 
 if TYPE_CHECKING:
-    from ..shared.shapes.supplies import HubFile, HubListing
+    from ..shared.shapes.supplies import HubFile, HubListing, ListedFile
 
 
 _DEFAULT_ENDPOINT = "https://huggingface.co"
@@ -117,11 +117,11 @@ class Hub:
             ) from None
 
 
-def _file(entry: Json) -> HubFile:
+def _file(entry: ListedFile) -> HubFile:
     large = entry.get("lfs") or {}
     path, blob = entry["path"], large.get("oid") or entry["oid"]
     if path.startswith("/") or ".." in path.split("/"):
         raise ValueError(path)
     # A gated repository hides its hashes from those without access.
-    blob = blob if _HASH.fullmatch(blob) else None
-    return {"path": path, "size": int(entry["size"]), "sha256": blob if large else None, "blob": blob}
+    known = blob if _HASH.fullmatch(blob) else None
+    return {"path": path, "size": int(entry["size"]), "sha256": known if large else None, "blob": known}

@@ -232,7 +232,7 @@ def _is_variant(name: str, variant: str) -> bool:
     return name == variant or bool(re.search(rf"(^|[-./]){re.escape(variant)}[-./]", name, re.IGNORECASE))
 
 
-def _trimmed(value: Any, depth: int = 0) -> Any:
+def _trimmed(value: object, depth: int = 0) -> Any:
     """Returns a config without its long lists and maps.
 
     Label maps and lists of modules can be megabytes, and say nothing about size.

@@ -12,7 +12,7 @@ from ..runtimes import Status, runner_for
 from ..shared.inference import LOOP_RESTARTS
 from ..shared.wire import Call, HostError
 from ..state.secrets import Secrets
-from ..state.store import Store, is_follower, kept
+from ..state.store import Store, is_follower, kept, load_time_left, settled_at
 from ..system import processes
 from ..system.threads import meanwhile
 from . import hardware
@@ -68,7 +68,7 @@ class ReplicaProbe:
         self._state, self._metrics, self._checks_key = state, metrics, checks_key
         self._release, current = store.current_release(state), kept(state, state["current"])
         # What happened before the last switch ended, as in a release that was taken back, is not held against it.
-        self._settled_at = state.get("settled_at") or current["at"]
+        self._settled_at = settled_at(state)
         timeout = timeout or current["probe"]["request_timeout"]
         self._probe: StoredProbe = {**current["probe"], "request_timeout": timeout}
         self._model = state.get("model") or self._probe["model"]
@@ -110,13 +110,12 @@ class ReplicaProbe:
             self._found["uptime_s"] = uptime if status.pid else None
             return
         started = time.time() - uptime
+        may_be_loading = load_time_left(self._state, uptime, self._probe["timeout"]) > 0
         generation = self._try_generation(status)
         self._found["figures"] = generation.figures
         if generation.outcome == "generates":
             self._found["enforces_key"] = self._enforces_key()
             return
-        # Only the process that a run started is known to have been ready once.
-        may_be_loading = started > self._settled_at and uptime < self._probe["timeout"]
         if may_be_loading and self._is_unready(status):
             raise self._loading(restarts, started)
         if generation.outcome in ("busy", "occupied"):

@@ -151,12 +151,12 @@ def _of_container(name: str, image: str) -> _Real | None:
     if not found or not found["State"]["Running"]:
         return None
     wanted, config = docker.image(image), found["Config"]
-    running = wanted if wanted and wanted["Id"] == found["Image"] else docker.image(found["Image"]) or {}
-    is_other = running is not wanted and (wanted or config["Image"] != image)
+    running = wanted if wanted and wanted["Id"] == found["Image"] else docker.image(found["Image"])
+    is_other = running is not wanted if wanted else config["Image"] != image
     return _Real(
         argv=[found["Path"], *found["Args"]],
         env=_variables(config["Env"] or ()),
-        inherited=_variables((running.get("Config") or {}).get("Env") or ()),
+        inherited=_variables(docker.defaults_of(running).get("Env") or ()),
         image=f"{config['Image']} ({found['Image'].rpartition(':')[2][:12]})" if is_other else None,
     )
 

@@ -66,7 +66,8 @@ def _of_process(layout: Layout, release: StoredRelease) -> dict[str, str]:
     with contextlib.suppress(HostError):
         status = runner_for(layout, release).status()
         if status.running and release["image"]:
-            entries = (docker.container(release["name"]) or {}).get("Config", {}).get("Env") or ()
+            container = docker.container(release["name"])
+            entries = (container["Config"].get("Env") or ()) if container else ()
             return dict(entry.split("=", 1) for entry in entries if "=" in entry)
         if status.running and status.pid:
             return environment_of(status.pid)

@@ -74,8 +74,11 @@ class ByHand(Runner):
             unit = find.show_unit(record["unit"], "SubState,MainPID,InvocationID")
             return Status(unit["SubState"] == "running", unit["InvocationID"], int(unit["MainPID"]), True)
         if record["container"]:
-            state = (docker.container(record["container"]["name"]) or {}).get("State", {})
-            return Status(state.get("Status") == "running", state.get("StartedAt", ""), state.get("Pid", 0), True)
+            found = docker.container(record["container"]["name"])
+            if not found:
+                return Status(False, starts_at_boot=True)
+            state = found["State"]
+            return Status(state["Status"] == "running", state["StartedAt"], state["Pid"], True)
         assert record["process"]
         pid, known = record["process"]["pid"], record["process"]["identity"]
         return Status(True, known, pid, True) if known and identity(pid) == known else Status(False)

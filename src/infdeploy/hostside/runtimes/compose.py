@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+from typing import Mapping
 
 from ..containers import docker
 from ..system import commands, disk
@@ -50,7 +51,7 @@ class Stack(Runner):
 
     def halt(self) -> None:
         found = docker.container(self.name)
-        labels: dict[str, str] = {}
+        labels: Mapping[str, str] = {}
         if found and found["State"]["Status"] == "running":
             labels = found["Config"]["Labels"] or {}
         # Only under this policy does Docker start a container at boot that was stopped by hand.

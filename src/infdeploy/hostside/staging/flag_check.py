@@ -136,7 +136,10 @@ def _wait(call: Call, process: subprocess.Popen[bytes], container: str | None) -
         with contextlib.suppress(subprocess.TimeoutExpired):
             return process.wait(0.5)
         # A wrapper may ignore what it is given, and serve.
-        pid = ((docker.container(container) or {}).get("State") or {}).get("Pid") if container else process.pid
+        pid = process.pid
+        if container:
+            found = docker.container(container)
+            pid = found["State"]["Pid"] if found else 0
         if pid and _is_listening(pid):
             break
     return None

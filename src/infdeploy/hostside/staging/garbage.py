@@ -6,7 +6,7 @@ import contextlib
 import glob
 import os
 import shutil
-from typing import TYPE_CHECKING, Iterator, Sequence, cast
+from typing import TYPE_CHECKING, Iterator, Sequence
 
 from ..containers import docker
 from ..downloads.snapshots import Snapshot
@@ -63,7 +63,7 @@ def _kept_releases(store: Store) -> list[StoredRelease]:
 def _models(store: Store, uses: Sequence[tuple[str, str | None]], dry_run: bool) -> Iterator[Unused]:
     # Whatever the cache: one folder may go by several paths, on this host and on others.
     used = {(repo, commit) for repo, commit in uses}
-    entries = cast("dict[str, StagedModel]", ledger.entries(store, "model"))
+    entries = ledger.models(store)
     unused = {
         path: model
         for path, model in entries.items()
@@ -125,7 +125,7 @@ def _hand_on_blobs(model: StagedModel, staying: dict[str, StagedModel]) -> None:
 
 
 def _images(store: Store, used: set[str | None], dry_run: bool) -> Iterator[Unused]:
-    for path, entry in ledger.entries(store, "image").items():
+    for path, entry in ledger.images(store).items():
         if entry["tag"] in used:
             continue
         found = docker.image(entry["tag"])
@@ -135,9 +135,9 @@ def _images(store: Store, used: set[str | None], dry_run: bool) -> Iterator[Unus
         if found:
             yield {"kind": "image", "name": entry["tag"], "bytes": found["Size"]}
         if not dry_run:
-            pulled = docker.image(entry["pulled"]) if entry["pulled"] else None
-            if pulled and not pulled["RepoTags"]:
-                commands.run(["docker", "rmi", entry["pulled"]], 600)
+            source = entry["pulled"]
+            if source and (pulled := docker.image(source)) and not pulled["RepoTags"]:
+                commands.run(["docker", "rmi", source], 600)
             disk.delete(path)
 
 

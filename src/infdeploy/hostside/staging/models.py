@@ -6,7 +6,7 @@ import contextlib
 import functools
 import json
 import os
-from typing import TYPE_CHECKING, Generator, Mapping, Sequence, cast
+from typing import TYPE_CHECKING, Generator, Mapping, Sequence
 
 from ..downloads.blobs import Blob
 from ..downloads.hub import Hub
@@ -115,7 +115,7 @@ def fetch_model(call: Call, store: Store, model: Model, env: Mapping[str, str] |
         fetched = {file["blob"] for file in missing if file["blob"]}
         if earlier := _staged(store, model):
             fetched.update(earlier["fetched"])
-        ledger.note(store, "model", _name(model), {**model, "fetched": sorted(fetched)})
+        ledger.note_model(store, _name(model), {**model, "fetched": sorted(fetched)})
         hub = None if env is None else hub_origin(model, env, Patience.of(call), exchange.intake)
         blobs = list(map(snapshot.blob, missing))
         exchange.get(call, model["repo"], _cargo(model), blobs, route, hub, snapshot.as_owner)
@@ -157,4 +157,4 @@ def _commit(model: ModelName) -> str:
 
 
 def _staged(store: Store, model: ModelName) -> StagedModel | None:
-    return cast("StagedModel | None", ledger.read(store, "model", _name(model)))
+    return ledger.read_model(store, _name(model))

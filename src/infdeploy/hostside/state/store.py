@@ -236,6 +236,20 @@ def kept(state: ReplicaState, release_id: str | None) -> KeptRelease:
     return found
 
 
+def settled_at(state: ReplicaState) -> float:
+    """Returns when a run last saw the replica ready. An adopted server has had no switch, so its adoption counts."""
+    return state.get("settled_at") or kept(state, state["current"])["at"]
+
+
+def load_time_left(state: ReplicaState, uptime: float, load_timeout: float) -> float:
+    """Returns the seconds for which a process that is this old may still be loading.
+
+    That is only so after a crash or a reboot. The process that a run has seen ready has none.
+    """
+    has_started_since = time.time() - uptime > settled_at(state)
+    return max(load_timeout - uptime, 0) if has_started_since else 0
+
+
 def is_follower(release: StoredRelease) -> bool:
     """Tells whether it is a rank other than 0, which takes no requests."""
     group = release.get("group")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ..probing.server import NotYet, Server
 from ..runtimes.by_hand import record_path
 from ..shared.layout import API_KEY, BY_HAND
-from ..shared.wire import Call, HostError, Json
+from ..shared.wire import Call, HostError
 from ..state.secrets import Secrets
 from ..state.store import Store, new_state
 from ..system import disk, processes
@@ -20,7 +20,7 @@ from ..unmanaged.restarters import program_of
 
 if TYPE_CHECKING:
     from ..shared.shapes.records import KeptRelease, Run, StoredProbe, StoredRelease
-    from ..shared.shapes.unmanaged import UnmanagedServer
+    from ..shared.shapes.unmanaged import AdoptedProcess, AdoptedServer, UnmanagedServer
 
 _HEALTH_ROUTES = ("/health", "/v1/models", "/")
 
@@ -99,8 +99,8 @@ def _as_it_answers(
     return release, {**probe, "task": "none"}, model
 
 
-def _record(entry: UnmanagedServer) -> Json:
-    record: Json = dict.fromkeys(("unit", "container", "process"))
+def _record(entry: UnmanagedServer) -> AdoptedServer:
+    record: AdoptedServer = {"unit": None, "container": None, "process": None}
     if unit := entry["unit"]:
         record["unit"] = {
             **unit,
@@ -114,14 +114,18 @@ def _record(entry: UnmanagedServer) -> Json:
         retries = f":{policy['MaximumRetryCount']}" if policy.get("MaximumRetryCount") else ""
         # With --rm, stopping deletes the container, and these make it again.
         settings = {**found["Config"], "Image": found["Image"], "HostConfig": found["HostConfig"]}
-        record["container"] = {"name": entry["name"], "tool": entry["container"]["tool"], "settings": settings}
-        record["container"]["restart"] = (policy["Name"] or "no") + retries
+        record["container"] = {
+            "name": entry["name"],
+            "tool": entry["container"]["tool"],
+            "settings": settings,
+            "restart": (policy["Name"] or "no") + retries,
+        }
     elif not unit:
         record["process"] = _process(entry["pid"])
     return record
 
 
-def _process(pid: int) -> Json:
+def _process(pid: int) -> AdoptedProcess:
     with open(f"/proc/{pid}/status") as stream:
         status = {key: value.split() for key, _, value in (line.partition(":") for line in stream)}
     log, limits = "", []

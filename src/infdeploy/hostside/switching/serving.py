@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from typing import TYPE_CHECKING
 
 from ..gpus import nvidia_smi
@@ -13,7 +12,7 @@ from ..probing.server import Server
 from ..runtimes import runner_for
 from ..shared.wire import Call, HostError
 from ..state.secrets import Secrets
-from ..state.store import Store, find_kept, is_follower, kept
+from ..state.store import Store, find_kept, is_follower, kept, load_time_left
 from ..system import disk, processes
 from .readiness import Readiness
 
@@ -29,10 +28,8 @@ def verify(call: Call, store: Store, name: str, probe: StoredProbe | None, sourc
     release = store.current_release(state)
     if probe and not is_follower(release):
         runner, key = runner_for(store, release), Secrets(store, name).api_key(release)
-        age = processes.age(runner.status().pid)
-        # It may be loading after a reboot or a crash. One that a run has seen ready gets only a request's time.
-        may_be_loading = time.time() - age > state.get("settled_at", 0)
-        timeout = max(probe["timeout"] - age if may_be_loading else 0, probe["request_timeout"])
+        uptime = processes.age(runner.status().pid)
+        timeout = max(load_time_left(state, uptime, probe["timeout"]), probe["request_timeout"])
         try:
             proof = Readiness(call, runner, release, probe, key, state["created"]).wait(round(timeout, 1))
         except HostError as error:

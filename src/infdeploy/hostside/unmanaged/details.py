@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Sequence
 from ..containers import docker
 from ..gpus import nvidia_smi
 from ..shared.server_commands import option, recognise
-from ..shared.wire import Call, HostError, Json
+from ..shared.wire import Call, HostError
 from ..state.store import Store
 from ..system import commands, processes
 from . import find
 from .restarters import obstacle
 
 if TYPE_CHECKING:
+    from ..shared.shapes.docker import Container
     from ..shared.shapes.facts import SeenGpu
     from ..shared.shapes.unmanaged import ReadableServer, UnitName, UnmanagedServer, UnreadableServer
 
@@ -90,14 +91,14 @@ def _gpus_of(pid: int, gpus: Sequence[SeenGpu]) -> list[int] | None:
     return used if used or not gpus else None
 
 
-def _in_container(server: ReadableServer, container: Json) -> ReadableServer:
+def _in_container(server: ReadableServer, container: Container) -> ReadableServer:
     """Adds what the engine says of the server's container, and leaves out the variables that its image sets."""
     config, host = container["Config"], container["HostConfig"]
-    image_env: list[str] = []
+    image_env: Sequence[str] = []
     # Asking Docker about Podman's image would only wake it.
     if "ImageName" not in container:
         with contextlib.suppress(HostError):
-            image_env = ((docker.image(container["Image"]) or {}).get("Config") or {}).get("Env") or []
+            image_env = docker.defaults_of(docker.image(container["Image"])).get("Env") or []
     built_in = dict(entry.partition("=")[::2] for entry in image_env)
     ports = container["NetworkSettings"].get("Ports") or {}
     further = [option for key, option in _FURTHER.items() if host.get(key)]

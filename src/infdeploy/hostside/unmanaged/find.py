@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Iterator, Mapping, Sequence
 
 from ..shared.layout import Layout
 from ..shared.server_commands import Command, is_python, option, recognise
-from ..shared.wire import Call, HostError, Json
+from ..shared.wire import Call, HostError
 from ..state.store import Store
 from ..system import commands, processes
 
 if TYPE_CHECKING:
+    from ..shared.shapes.docker import Container
     from ..shared.shapes.unmanaged import ContainerId, UnitName, UnmanagedServer
 
 
@@ -56,7 +57,7 @@ def environment_of(pid: int) -> dict[str, str]:
     return {name: value for name, has_value, value in pairs if has_value}
 
 
-def inspect_container(container: ContainerId) -> Json | None:
+def inspect_container(container: ContainerId) -> Container | None:
     """Returns a container's settings, or None if its engine is not one that this account can ask."""
     from ..containers import docker
 
@@ -64,7 +65,7 @@ def inspect_container(container: ContainerId) -> Json | None:
         if container["tool"] == "docker":
             return docker.container(container["id"])
         if container["tool"] == "podman":
-            found: Json = json.loads("\n".join(commands.must(["podman", "inspect", container["id"]])))[0]
+            found: Container = json.loads("\n".join(commands.must(["podman", "inspect", container["id"]])))[0]
             return found
     return None
 
@@ -81,7 +82,7 @@ def show_unit(unit: UnitName, properties: str) -> dict[str, str]:
     return commands.unit_properties(unit["name"], properties, systemctl(unit))
 
 
-def published(settings: Json, port: int) -> tuple[str, int] | None:
+def published(settings: Container, port: int) -> tuple[str, int] | None:
     """Returns the host's address and port for a container's port. On the host's network, the address is left empty."""
     if settings["HostConfig"].get("NetworkMode") == "host":
         return "", port
@@ -174,7 +175,7 @@ def is_wrapper(argv: Sequence[str]) -> bool:
     return bool(_WRAPPERS.fullmatch(os.path.basename(program)))
 
 
-def _container_unit(table: _Table, name: str, settings: Json) -> UnitName | None:
+def _container_unit(table: _Table, name: str, settings: Container) -> UnitName | None:
     """Returns a unit whose `docker run` or `docker start` waits for the container, and would start it again."""
     labels: Mapping[str, str] = settings["Config"].get("Labels") or {}
     if "PODMAN_SYSTEMD_UNIT" in labels:

@@ -90,7 +90,7 @@ class _Compose:
         written.overlay(own)
         return _merged(inherited, keys)
 
-    def _plain(self, value: Any, spelling: str | None = None) -> Any:
+    def _plain(self, value: object, spelling: str | None = None) -> Any:
         """Returns a value with every scalar as text, filled in.
 
         Compose's YAML makes no number of `22:22`, and no boolean of `on`.
@@ -156,7 +156,7 @@ class _Compose:
                 env[name] = str(self._variables.get(name, unset(name)) if value is None else value)
         return env, around
 
-    def _mount(self, volume: Any, around: Launch) -> Mount | None:
+    def _mount(self, volume: object, around: Launch) -> Mount | None:
         if not isinstance(volume, dict):
             mount = containers.read_mount(str(volume), around)
         elif volume.get("source") and volume.get("target"):
@@ -180,7 +180,7 @@ def _mapping(table: Table, key: str) -> Table:
     return value or Table(table.origin_of(key))
 
 
-def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+def _merged(base: Mapping[str, Any], over: Mapping[str, object]) -> dict[str, Any]:
     merged = {**base, **over}
     given = over.get("environment") or {}
     if not isinstance(given, dict):
@@ -192,23 +192,23 @@ def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _listed(value: Any) -> list[Any]:
+def _listed(value: object) -> list[Any]:
     if value is None:
         return []
     return value if isinstance(value, list) else [value]
 
 
-def _text(value: Any) -> str | None:
+def _text(value: object) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
-def _at(value: Any, *path: str) -> Any:
+def _at(value: object, *path: str) -> Any:
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
-def _words(value: Any, origin: Origin) -> list[str] | None:
+def _words(value: object, origin: Origin) -> list[str] | None:
     if value is None:
         return None
     if isinstance(value, list) and all(isinstance(word, str) for word in value):
@@ -218,7 +218,7 @@ def _words(value: Any, origin: Origin) -> list[str] | None:
     return split_command(value, origin)
 
 
-def _ports(entry: Any) -> Iterator[Published]:
+def _ports(entry: object) -> Iterator[Published]:
     if isinstance(entry, dict):
         yield Published(*(str(entry.get(key) or "") for key in ("host_ip", "published", "target")))
     else:

@@ -109,7 +109,7 @@ class _Filler:
         value, self._from_role[name] = self._role_values[name]
         return self._rendered(value)
 
-    def _rendered(self, value: Any) -> Any:
+    def _rendered(self, value: object) -> Any:
         if isinstance(value, dict):
             return {key: self._rendered(item) for key, item in value.items()}
         if isinstance(value, list):
@@ -162,7 +162,7 @@ def _environment(guessed: dict[str, None], count_step: Callable[[], None]) -> Im
                 raise AttributeError(name)
             return self[name]
 
-        def __getitem__(self, key: Any) -> Any:
+        def __getitem__(self, key: object) -> Any:
             return Unset(name=f"{self._name}_{key._name if isinstance(key, Unset) else key}")
 
         def __bool__(self) -> bool:
@@ -183,7 +183,7 @@ def _environment(guessed: dict[str, None], count_step: Callable[[], None]) -> Im
 
     def passing_unset(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
-        def wrapped(*arguments: Any, **options: Any) -> Any:
+        def wrapped(*arguments: object, **options: object) -> Any:
             value = arguments[hasattr(function, "jinja_pass_arg")]
             if isinstance(value, Unset):
                 if name not in ("default", "d", "defined", "undefined", "ternary", "length", "none"):

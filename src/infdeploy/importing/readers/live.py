@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from infdeploy.findings import NOWHERE
 from infdeploy.hostside.shared.server_commands import recognise
@@ -13,6 +13,7 @@ from infdeploy.importing.launch import Container, Devices, Launch, Mount, Publis
 from infdeploy.importing.readers.containers import ROLE_FIX, devices_in
 
 if TYPE_CHECKING:
+    from infdeploy.hostside.shared.shapes.docker import DeviceRequest
     from infdeploy.hostside.shared.shapes.unmanaged import ReadableServer
 
 
@@ -64,7 +65,9 @@ def as_launch(host: str, seen: ReadableServer) -> Launch:
     return replace(launch, container=container, name=name, runtime=runtime)
 
 
-def _devices(requests: Sequence[Mapping[str, Any]]) -> Devices | None:
+def _devices(requests: Sequence[DeviceRequest]) -> Devices | None:
     for request in requests:
-        return devices_in(request["DeviceIDs"]) if request.get("DeviceIDs") else max(request["Count"], 0) or "all"
+        if named := request.get("DeviceIDs"):
+            return devices_in(named)
+        return request["Count"] if request["Count"] > 0 else "all"
     return None

@@ -55,7 +55,7 @@ def read_arguments(words: Sequence[str], dialect: Dialect) -> Arguments:
     return arguments
 
 
-def typed(value: Any) -> Any:
+def typed(value: object) -> Any:
     """Turns text into a number or a JSON object, where that changes nothing for the engine."""
     if isinstance(value, list):
         return [item if str(item).startswith("{") else typed(item) for item in value]
@@ -108,7 +108,7 @@ def _value(flag: Flag | None, values: list[str], is_on: bool) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def _put(arguments: Arguments, name: str, flag: Flag | None, value: Any) -> None:
+def _put(arguments: Arguments, name: str, flag: Flag | None, value: object) -> None:
     earlier = arguments.flags.get(name, value)
     if name in arguments.flags and flag and flag.takes in ("repeats", "commas"):
         value = [*(earlier if isinstance(earlier, list) else [earlier]), value]

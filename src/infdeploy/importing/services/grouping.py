@@ -151,7 +151,7 @@ def _service(
     return Imported({key: keys[key] for key in _ORDER if keys.get(key) is not None}, template, servers, used)
 
 
-def _by_host(group: Sequence[_Run], key: str, default: Any) -> Any:
+def _by_host(group: Sequence[_Run], key: str, default: object) -> Any:
     """Returns the value that all the hosts share, or else Jinja that looks up each host's own."""
     values = {run[0].launch.host: getattr(run[0], key) or default for run in group}
     return (

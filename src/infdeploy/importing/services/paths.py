@@ -23,7 +23,7 @@ _OWNERLESS = re.compile(r"(distil)?(gpt2|bert|roberta)(-[\w-]+)?|(t5|albert|xlm|
 _HOLDS_MODELS = re.compile(r"model|weight|checkpoint|ckpt", re.IGNORECASE)
 
 
-def placed(launch: Launch, name: str, value: Any, is_path: bool = False) -> Any:
+def placed(launch: Launch, name: str, value: object, is_path: bool = False) -> Any:
     """Makes the value of a flag or a variable absolute, if it is a relative path or holds one."""
     if isinstance(value, list):
         return [placed(launch, name, item) for item in value]

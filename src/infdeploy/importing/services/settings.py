@@ -135,7 +135,7 @@ def _read_config(settings: Settings, arguments: Arguments, dialect: dialects.Dia
     del arguments.flags["config"]
 
 
-def _as_words(key: str, value: Any) -> list[str]:
+def _as_words(key: str, value: object) -> list[str]:
     if value is None or value is False:
         return []
     if value is True:

@@ -20,14 +20,14 @@ _ADDRESS = (computed("HOST"), computed("PORT"))
 
 
 class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
+    def ignore_aliases(self, data: object) -> bool:
         return True
 
 
 _Dumper.add_representer(Unsafe, lambda dumper, text: dumper.represent_scalar("!unsafe", str(text), '"'))
 
 
-def as_yaml(value: Any) -> str:
+def as_yaml(value: object) -> str:
     return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 20)
 
 
@@ -49,7 +49,7 @@ class Writer:
             return service.template
         return json.dumps(self._walk(service, service.template, _for_template), indent=2, ensure_ascii=False) + "\n"
 
-    def _walk(self, service: Imported, value: Any, word: Callable[[str], str], key: str = "") -> Any:
+    def _walk(self, service: Imported, value: object, word: Callable[[str], str], key: str = "") -> Any:
         if isinstance(value, dict):
             return {name: self._walk(service, item, word, name) for name, item in value.items()}
         if isinstance(value, list):

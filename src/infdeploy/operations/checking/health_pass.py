@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from infdeploy.findings import Finding, Findings
 from infdeploy.host_names import fold
@@ -28,13 +28,13 @@ from infdeploy.planning.placement.fleet import place
 from infdeploy.planning.placement.gpus import HostPlacement
 from infdeploy.planning.rendering.gateway import gateway_name
 from infdeploy.planning.rollout.canaries import warn_of_canaries
-from infdeploy.project.model import Host, Probe
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.service import Probe
 from infdeploy.ssh.errors import HostFailure
 
 if TYPE_CHECKING:
     from infdeploy.hostside.shared.shapes.facts import Question, SeenHost
     from infdeploy.hostside.shared.shapes.health import HealthQuestion, HostHealth
-    from infdeploy.hostside.shared.shapes.records import StoredProbe
 
 
 _MISSING = Trouble("missing", "it is not deployed", "run `infdeploy up`")
@@ -221,7 +221,7 @@ class HealthPass:
         behind = (one for at, facts in session.all_facts.items() for one in facts.replicas_of(service, hosts[at]))
         example = next((one for one in behind if one.probe and one.model), None)
         # With no replica to learn the task from, the gateway's health route has to do.
-        probe = cast("StoredProbe", dict(example.probe)) if example else _NO_TASK.to_json()
+        probe = example.probe.copy() if example and example.probe else _NO_TASK.to_json()
         probe["request_timeout"] = self._timeout or probe["request_timeout"]
         model = (example.model if example else None) or ""
         return session.call(host.name, name, calls.try_gateway, name=name, probe=probe, model=model)

@@ -16,7 +16,7 @@ from infdeploy.operations.staging.stage import supervisor_for
 from infdeploy.planning.gateways.plan import Fingerprints, HashOf
 from infdeploy.planning.gateways.steps import GatewayStep
 from infdeploy.planning.steps import ReplicaKey
-from infdeploy.project.model import Project
+from infdeploy.project.model.project import Project
 from infdeploy.project.secrets import SecretSource
 from infdeploy.ssh.errors import HostFailure
 

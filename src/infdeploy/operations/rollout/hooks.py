@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
 
-from infdeploy.project.model import Hooks
+from infdeploy.project.model.service import Hooks
 from infdeploy.ssh.errors import HostFailure
 
 _LINES_SHOWN = 15

@@ -20,7 +20,7 @@ from infdeploy.operations.session.session import Session
 from infdeploy.planning import changes
 from infdeploy.planning.gateways.steps import GatewayStep
 from infdeploy.planning.steps import Step
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 
 _PROMPT, _MAX_TOKENS = "What is the capital of France?", 64
 

@@ -19,7 +19,7 @@ from infdeploy.planning.gateways.steps import GatewayStep
 from infdeploy.planning.rollout.availability import takers_of_requests
 from infdeploy.planning.rollout.turns import Move
 from infdeploy.planning.steps import ReplicaKey, Step
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 from infdeploy.project.secrets import SecretSource
 from infdeploy.ssh.channel import Arguments, HostFunction, Reply
 from infdeploy.ssh.errors import HostFailure
@@ -131,8 +131,11 @@ class Traffic:
         member, gateways, service = member_name(step.host, step.slot), self._gateways(step.service), self._service(step)
         if not gateways:
             return None
-        stored = step.deployed.probe if step.deployed else {}
-        timeout = service.probe.drain_timeout if service else stored.get("drain_timeout", _DEFAULT_DRAIN_SECONDS)
+        timeout: float = _DEFAULT_DRAIN_SECONDS
+        if service:
+            timeout = service.probe.drain_timeout
+        elif step.deployed and step.deployed.probe:
+            timeout = step.deployed.probe["drain_timeout"]
         deadline = time.monotonic() + timeout
 
         def await_idle(gateway: GatewayStep) -> int:
@@ -177,7 +180,7 @@ class Traffic:
         project, facts = self._session.project, self._session.facts
         joining: dict[str, NewMember | None] = {}
         for host, contact in contacts:
-            member = as_member(project, facts, gateway.host, host, contact["slot"], contact)
+            member = as_member(project, facts, gateway.host, host, contact)
             joining[member_name(host, contact["slot"])] = member.to_json() if member else None
         with self._lock:
             self._admitted[gateway] |= joining.keys()

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 
 from infdeploy.operations.reports.results import ANSWERED, ASKING, Event, OnEvent
 from infdeploy.project.fleet import Fleet
-from infdeploy.project.model import Host, Login, Project
+from infdeploy.project.model.host import Host, Login
+from infdeploy.project.model.project import Project
 from infdeploy.project.secrets import Password
 from infdeploy.ssh import bootstrap
 from infdeploy.ssh.channel import Channel

@@ -10,7 +10,7 @@ from infdeploy.findings import Findings
 from infdeploy.hostside import calls
 from infdeploy.operations.session.line import Line
 from infdeploy.planning.release import qualified
-from infdeploy.project.model import Host
+from infdeploy.project.model.host import Host
 from infdeploy.ssh.errors import HostFailure
 
 if TYPE_CHECKING:

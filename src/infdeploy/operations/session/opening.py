@@ -13,7 +13,7 @@ from infdeploy.planning.offline import plan_offline
 from infdeploy.planning.rendering.role_files import RoleFiles
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.loading import load_project
-from infdeploy.project.model import Project
+from infdeploy.project.model.project import Project
 from infdeploy.project.secrets import SecretSource
 
 

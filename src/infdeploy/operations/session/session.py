@@ -30,7 +30,8 @@ from infdeploy.planning.facts.host import HostFacts, needs
 from infdeploy.planning.gateways.members import with_own_addresses
 from infdeploy.planning.gateways.steps import GatewayStep
 from infdeploy.project.fleet import Fleet
-from infdeploy.project.model import Host, Project
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.project import Project
 from infdeploy.ssh.channel import Arguments, Channel, HostFunction, Reply
 from infdeploy.ssh.errors import CONNECTION_LOST, HostFailure
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from infdeploy.findings import NOWHERE, Origin, bad_input
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 from infdeploy.sizing.cards import Card
 from infdeploy.sizing.engines import rules_for
 from infdeploy.sizing.flags import Flags

@@ -17,7 +17,8 @@ from infdeploy.operations.staging.upstream import Upstream
 from infdeploy.planning.steps import Step
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.loading import load_project
-from infdeploy.project.model import Project, Service
+from infdeploy.project.model.project import Project
+from infdeploy.project.model.service import Service
 from infdeploy.ssh.errors import HostFailure
 
 

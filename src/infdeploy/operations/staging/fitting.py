@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.pins import Pins, repositories
 from infdeploy.planning.release import Release
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 from infdeploy.sizing.cards import Card
 from infdeploy.sizing.measured import Measurement
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from infdeploy.hostside.shared.redaction import key_hash
 from infdeploy.planning.facts.gateway import GatewayRelease
-from infdeploy.project.model import Gateway
+from infdeploy.project.model.gateway import Gateway
 from infdeploy.project.secrets import SecretSource
 
 if TYPE_CHECKING:

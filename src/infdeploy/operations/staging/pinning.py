@@ -14,7 +14,8 @@ from infdeploy.operations.session.session import Session
 from infdeploy.operations.staging.upstream import Upstream
 from infdeploy.planning.pins import LOCAL, Pins, Repository, repositories
 from infdeploy.project.lock_file import NAME, Lock
-from infdeploy.project.model import Host, Service
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.service import Service
 from infdeploy.ssh.errors import HostFailure
 
 _Kind = Literal["images", "models"]

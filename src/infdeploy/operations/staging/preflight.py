@@ -16,7 +16,7 @@ from infdeploy.planning.checks.images import check_image
 from infdeploy.planning.pins import LOCAL, Pins, repositories
 from infdeploy.planning.release import Release
 from infdeploy.planning.steps import Step
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 from infdeploy.sizing import SIZED_ENGINES
 from infdeploy.ssh.errors import HostFailure
 

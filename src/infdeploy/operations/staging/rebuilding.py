@@ -110,7 +110,7 @@ def _rebuild_gateway(session: Session, secrets: Secrets, damage: Damage) -> None
     unproven = []
     for name, replica in replicas_of(project, facts, damage.service):
         contact = session.call(name, replica.name, calls.contact, replica.name, False)
-        if contact and (member := as_member(project, facts, damage.host, name, replica.slot, contact)):
+        if contact and (member := as_member(project, facts, damage.host, name, contact)):
             members[member_name(name, replica.slot)] = member.to_json()
             if replica.unfinished or not replica.running:
                 unproven.append(member_name(name, replica.slot))

@@ -19,7 +19,9 @@ from infdeploy.planning.found_versions import with_found_versions
 from infdeploy.planning.pins import repositories
 from infdeploy.planning.release import Release
 from infdeploy.planning.rendering.replica import model_cache
-from infdeploy.project.model import Host, Project, Service
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.project import Project
+from infdeploy.project.model.service import Service
 from infdeploy.project.recipes.gpus import declared_gpus, gpus_like
 from infdeploy.sizing.cards import Card
 from infdeploy.ssh.errors import HostFailure

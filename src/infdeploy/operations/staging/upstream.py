@@ -15,7 +15,7 @@ from infdeploy.operations.reports.results import Event
 from infdeploy.operations.session.session import Session
 from infdeploy.planning.pins import Repository
 from infdeploy.planning.rendering.replica import model_cache
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 from infdeploy.project.secrets import SecretSource
 from infdeploy.sizing import SIZED_ENGINES
 from infdeploy.ssh.errors import HostFailure

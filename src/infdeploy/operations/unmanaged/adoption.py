@@ -24,7 +24,7 @@ from infdeploy.planning.placement.fleet import place
 from infdeploy.planning.placement.gpus import Spot
 from infdeploy.planning.release import Release
 from infdeploy.planning.steps import Step
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 from infdeploy.project.secrets import SecretSource
 from infdeploy.ssh.errors import HostFailure
 

@@ -14,7 +14,7 @@ from infdeploy.operations.session.parallel import by_item
 from infdeploy.operations.session.session import Session
 from infdeploy.project.ansible.repository import Repository
 from infdeploy.project.fleet import Fleet
-from infdeploy.project.model import Project
+from infdeploy.project.model.project import Project
 from infdeploy.ssh.errors import HostFailure
 
 if TYPE_CHECKING:

@@ -7,7 +7,8 @@ from infdeploy.hostside.shared.layout import SERVICE_ACCOUNT
 from infdeploy.planning.facts.host import HostFacts, program_query
 from infdeploy.planning.placement.gpus import HostPlacement
 from infdeploy.planning.placement.requirements import SOLD_SIZE_TOLERANCE, host_objection
-from infdeploy.project.model import Host, Service
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.service import Service
 
 _MOST_SHARED = 0.95
 _DOCKER_VARIANTS = {

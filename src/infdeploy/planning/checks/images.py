@@ -10,7 +10,7 @@ from infdeploy.engines.images import last_name
 from infdeploy.findings import Findings
 from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.placement.requirements import version_numbers
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 
 if TYPE_CHECKING:
     from infdeploy.hostside.shared.shapes.supplies import ImageTraits

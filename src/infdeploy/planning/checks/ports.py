@@ -13,7 +13,7 @@ from infdeploy.planning.facts.host import HostFacts, Listener
 from infdeploy.planning.placement.gpus import HostPlacement
 from infdeploy.planning.release import Release
 from infdeploy.planning.steps import Action, Step
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 
 # SGLang takes a port above the rendezvous for each data-parallel rank, and a few more.
 PORTS_PER_GROUP = 64
@@ -147,6 +147,7 @@ def _check_bootstrap_port(step: Step, ledger: PortLedger, findings: Findings) ->
         if not holder and not (step.deployed and step.deployed.running):
             holder = ledger.foreign_holder(own.ports.start)
         if holder:
+            assert step.spec.engine.disaggregation
             message = f"{step.host}: {step.name} needs the bootstrap port {own.ports.start}, and so does {holder}"
             fix = f"set {step.spec.engine.disaggregation['bootstrap_port_flag']} in `args`"
             findings.error("port-overlap", message, fix, step.spec.origin_of("port"))

@@ -9,7 +9,8 @@ from infdeploy.host_names import fold
 from infdeploy.planning.damage import damage_of
 from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.release import qualified
-from infdeploy.project.model import Host, Project
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.project import Project
 
 _HOSTS_NAMED = 5
 

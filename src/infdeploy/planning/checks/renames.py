@@ -15,9 +15,8 @@ def present_names(steps: Sequence[Step]) -> dict[str, list[str]]:
     old_names: dict[str, list[str]] = {}
     for step in steps:
         if step.deployed and step.old_release and not step.old_release.is_follower:
-            names = model_names(
-                step.old_release.argv, step.deployed.model if step.deployed.probe.get("model_is_certain") else None
-            )
+            is_certain = step.deployed.probe and step.deployed.probe["model_is_certain"]
+            names = model_names(step.old_release.argv, step.deployed.model if is_certain else None)
             old_names.setdefault(step.service, []).extend(names)
     return old_names
 

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 from infdeploy.planning.facts.deviations import Deviation
 from infdeploy.planning.facts.ownership import Owner
 from infdeploy.planning.stored import from_stored
-from infdeploy.project.model import Host
+from infdeploy.project.model.host import Host
 
 if TYPE_CHECKING:
     from infdeploy.hostside.shared.shapes.facts import GatewayNeeds, SeenGateway, SeenGateways
-    from infdeploy.hostside.shared.shapes.records import NewMember, StoredDoor, StoredGatewayRelease
+    from infdeploy.hostside.shared.shapes.records import (
+        NewMember,
+        Pairing,
+        StoredDoor,
+        StoredGatewayRelease,
+        StoredRouter,
+    )
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,7 @@ class GatewayRelease:
     config: str = ""
     files: Mapping[str, str] = field(default_factory=dict)
     id: str = ""
-    router: Mapping[str, Any] | None = None
+    router: StoredRouter | None = None
     # For a prefill service's list of members: the name of the gateway that it belongs to.
     feeds: str | None = None
     # The origins that browsers may call from.
@@ -68,7 +74,7 @@ class Member:
     health: str
     limit: int | None
     key: str | None = field(repr=False)
-    pairing: Mapping[str, Any] | None = None
+    pairing: Pairing | None = None
 
     def to_json(self) -> NewMember:
         return cast("NewMember", vars(self))

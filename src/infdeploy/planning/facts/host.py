@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from infdeploy.hostside.shared.layout import expand_home
 from infdeploy.planning.facts.deviations import Deviation
@@ -13,7 +13,9 @@ from infdeploy.planning.facts.network import Network
 from infdeploy.planning.facts.ownership import Owner, is_own_namespace
 from infdeploy.planning.pins import Pins, repositories
 from infdeploy.planning.release import Release
-from infdeploy.project.model import Host, Project, Service
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.project import Project
+from infdeploy.project.model.service import Service
 from infdeploy.sizing.cards import Card, name_words
 
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
         UnusableDocker,
         UsableDocker,
     )
-    from infdeploy.hostside.shared.shapes.records import MaintenanceNote, MemoryUse, Provenance
+    from infdeploy.hostside.shared.shapes.records import MaintenanceNote, MemoryUse, Provenance, StoredProbe
     from infdeploy.hostside.shared.shapes.watchdog import SeenWatchdog
     from infdeploy.hostside.shared.shapes.watching import CanaryNote
 
@@ -150,7 +152,8 @@ class Deployed:
     # The driver that it last proved itself on.
     driver: str | None = None
     secret_fingerprints: Mapping[str, str] = field(default_factory=dict)
-    probe: Mapping[str, Any] = field(default_factory=dict)
+    # None until a release has proved itself.
+    probe: StoredProbe | None = None
     model: str | None = None
     # When its release first ran. A restart does not make its pins the newest.
     since: float = 0
@@ -174,6 +177,10 @@ class Deployed:
         """Tells whether it answers, or is a rank that runs, and has not been found sick."""
         is_follower = self.release is not None and self.release.is_follower
         return (self.running if is_follower else self.answering) and self.generation != "sick"
+
+    @property
+    def speaks_tls(self) -> bool:
+        return bool(self.probe and self.probe.get("tls"))
 
     @property
     def pins(self) -> Pins:
@@ -212,7 +219,7 @@ class Deployed:
             switch_seconds=seen["launch"].get("seconds"),
             memory_use=seen["launch"].get("memory"),
             secret_fingerprints=seen["secrets"],
-            probe=seen["probe"] or {},
+            probe=seen["probe"],
             lost_models=seen["lost_models"],
             model=state.get("model"),
             since=next((entry["first_at"] for entry in state["releases"] if entry["id"] == state["current"]), 0),

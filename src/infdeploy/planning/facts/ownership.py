@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import dataclass
 
-from infdeploy.project.model import Host, Project
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.project import Project
 
 
 def is_own_namespace(host: Host, namespace: str | None) -> bool:

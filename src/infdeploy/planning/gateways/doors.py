@@ -11,7 +11,8 @@ from infdeploy.planning.facts.gateway import DeployedGateway
 from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.gateways.steps import GatewayStep
 from infdeploy.planning.steps import Step
-from infdeploy.project.model import Door, DoorKey, Project
+from infdeploy.project.model.gateway import Door, DoorKey
+from infdeploy.project.model.project import Project
 
 if TYPE_CHECKING:
     from infdeploy.hostside.shared.shapes.records import StoredDoor

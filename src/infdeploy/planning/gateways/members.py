@@ -7,14 +7,17 @@ import ipaddress
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from infdeploy.hostside.shared.layout import API_KEY
 from infdeploy.planning.facts.gateway import Member
 from infdeploy.planning.facts.host import Deployed, HostFacts
 from infdeploy.planning.rendering.router import pairing_of
 from infdeploy.planning.steps import Step
-from infdeploy.project.model import Project
+from infdeploy.project.model.project import Project
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.shapes.switches import MemberDetails
 
 
 def member_name(host: str, slot: int) -> str:
@@ -28,11 +31,10 @@ def as_member(
     facts: Mapping[str, HostFacts],
     gateway_host: str,
     host: str,
-    slot: int,
-    contact: Mapping[str, Any],
+    details: MemberDetails,
 ) -> Member | None:
     """Describes a replica for a gateway, or returns None if it listens where the gateway cannot reach it."""
-    bind, probe = ipaddress.ip_address(contact["bind"]), contact["probe"]
+    bind, slot, probe = ipaddress.ip_address(details["bind"]), details["slot"], details["probe"]
     is_local = project.hosts[host].is_same_machine(project.hosts[gateway_host])
     if bind.is_loopback and not is_local:
         return None
@@ -41,8 +43,8 @@ def as_member(
         # The router hands a prefill replica's address on to the decode replicas.
         is_local = is_local and not probe.get("pairing")
         target = ("127.0.0.1" if bind.version == 4 else "::1") if is_local else facts[host].gateways.address or host
-    limit, pairing = probe["max_concurrent"], pairing_of(probe, slot)
-    return Member(host, slot, target, contact["port"], probe["health_endpoint"], limit, contact["key"], pairing)
+    limit, pairing = probe["max_concurrent"], pairing_of(probe.get("pairing"), slot)
+    return Member(host, slot, target, details["port"], probe["health_endpoint"], limit, details["key"], pairing)
 
 
 def leaves_loopback(step: Step) -> bool:
@@ -58,9 +60,17 @@ def serving_members(
 ) -> Iterator[tuple[Deployed, Member]]:
     """Lists the replicas that answer with a proven release, each with its key's fingerprint."""
     for host, replica in replicas_of(project, facts, service):
-        if replica.release and replica.answering and replica.is_working and not replica.unfinished:
-            contact = {**vars(replica.release), "probe": replica.probe, "key": replica.secret_fingerprints.get(API_KEY)}
-            if member := as_member(project, facts, gateway_host, host, replica.slot, contact):
+        release, probe = replica.release, replica.probe
+        if release and probe and replica.answering and replica.is_working and not replica.unfinished:
+            key = replica.secret_fingerprints.get(API_KEY)
+            details: MemberDetails = {
+                "slot": replica.slot,
+                "bind": release.bind,
+                "port": release.port,
+                "probe": probe,
+                "key": key,
+            }
+            if member := as_member(project, facts, gateway_host, host, details):
                 yield replica, member
 
 

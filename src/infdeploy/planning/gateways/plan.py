@@ -21,7 +21,9 @@ from infdeploy.planning.rendering.gateway import find_program, gateway_name, ren
 from infdeploy.planning.rendering.role_files import RoleFiles
 from infdeploy.planning.rendering.router import NO_RETRIES
 from infdeploy.planning.steps import Step
-from infdeploy.project.model import Gateway, Host, Project
+from infdeploy.project.model.gateway import Gateway
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.project import Project
 from infdeploy.project.secrets import SecretSource
 
 
@@ -135,7 +137,8 @@ def _check_host(step: GatewayStep, facts: HostFacts, findings: Findings) -> None
         return
     if (named := step.spec.router and step.spec.router.executable) and not find_program(named, facts):
         refuse("no-program", f"it has no {named}", "correct `router.executable`, or remove it")
-    if "systemd" in (release.runtime, (release.router or {}).get("runtime")) and not facts.systemd:
+    needs_systemd = release.runtime == "systemd" or (release.router and release.router["runtime"] == "systemd")
+    if needs_systemd and not facts.systemd:
         refuse("no-systemd", "it does not run systemd", "set its infdeploy_runtime to compose or supervisor")
     if release.runtime != "supervisor" and not facts.privileged:
         refuse("needs-root", f"{release.runtime} needs root", "allow sudo with `ansible_become`, or use supervisor")

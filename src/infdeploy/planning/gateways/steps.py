@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from infdeploy.planning.facts.gateway import DeployedGateway, GatewayRelease
-from infdeploy.project.model import Gateway
+from infdeploy.project.model.gateway import Gateway
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from infdeploy.planning.facts.host import Deployed, HostFacts
 from infdeploy.planning.rollout.availability import Capacity
 from infdeploy.planning.rollout.batches import sizes_of
 from infdeploy.planning.steps import Action, ReplicaKey, Step
-from infdeploy.project.model import Project
+from infdeploy.project.model.project import Project
 
 if TYPE_CHECKING:
     from infdeploy.hostside.shared.shapes.unmanaged import UnmanagedServer

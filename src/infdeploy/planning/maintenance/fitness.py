@@ -5,7 +5,7 @@ from __future__ import annotations
 from infdeploy.planning.checks.host import gpu_mismatch
 from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.placement.requirements import host_objection
-from infdeploy.project.model import Host
+from infdeploy.project.model.host import Host
 
 
 def unfitness(host: Host, before: HostFacts, now: HostFacts) -> str | None:

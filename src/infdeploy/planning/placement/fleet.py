@@ -11,7 +11,8 @@ from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.placement.gpus import HostPlacement
 from infdeploy.planning.placement.groups import GroupPlacement
 from infdeploy.planning.placement.spare_ports import assign_spare_ports
-from infdeploy.project.model import Project, Service
+from infdeploy.project.model.project import Project
+from infdeploy.project.model.service import Service
 
 _HOSTS_EXPLAINED = 5
 

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from infdeploy.planning.facts.host import Deployed, Gpu, HostFacts
 from infdeploy.planning.placement.requirements import gpu_objection, host_objection
 from infdeploy.planning.release import replica_name
-from infdeploy.project.model import Host, Project, Service
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.project import Project
+from infdeploy.project.model.service import Service
 
 _UNKNOWN_GPUS = tuple(Gpu(index, is_assumed=True) for index in range(1024))
 # 0.1 + 0.2 + 0.7 is a little more than 1 in floating point.

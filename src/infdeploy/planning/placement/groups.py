@@ -11,7 +11,8 @@ from infdeploy.findings import Findings
 from infdeploy.planning.facts.host import Deployed
 from infdeploy.planning.placement.gpus import HostPlacement
 from infdeploy.planning.release import replica_name
-from infdeploy.project.model import Project, Service
+from infdeploy.project.model.project import Project
+from infdeploy.project.model.service import Service
 
 _HOSTS_EXPLAINED = 5
 # A replica: its hosts in the order of their ranks, and its slot.

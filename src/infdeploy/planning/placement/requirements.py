@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from infdeploy.planning.facts.host import Gpu, HostFacts
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 
 # Sizes on the box mislead: a "48 GB" L40S has 45 GiB, and a kernel keeps some of the RAM for itself.
 SOLD_SIZE_TOLERANCE = 0.9

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from infdeploy.planning.placement.gpus import HostPlacement
-from infdeploy.project.model import Project
+from infdeploy.project.model.project import Project
 
 # A spare port leaves room for this many replicas, so that the service can grow without moving.
 _ROOM = 16

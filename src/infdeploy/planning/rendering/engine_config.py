@@ -8,16 +8,16 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from infdeploy.documents.toml_syntax import toml_text
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 
 
 def render_config(
-    service: Service, config: Mapping[str, Any] | None, model_path: str, on_host: Callable[[str], str]
+    service: Service, config: Mapping[str, object] | None, model_path: str, on_host: Callable[[str], str]
 ) -> str | None:
     if config is None:
         return None
 
-    def filled(value: Any) -> Any:
+    def filled(value: object) -> Any:
         if isinstance(value, dict):
             return {key: filled(item) for key, item in value.items()}
         if isinstance(value, list):
@@ -35,7 +35,7 @@ def flat_settings(config: str) -> dict[str, str]:
     return _flat(tomllib.loads(config), "")
 
 
-def _flat(table: Mapping[str, Any], prefix: str) -> dict[str, str]:
+def _flat(table: Mapping[str, object], prefix: str) -> dict[str, str]:
     flat: dict[str, str] = {}
     for key, value in table.items():
         if isinstance(value, dict):

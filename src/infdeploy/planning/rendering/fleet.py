@@ -13,7 +13,7 @@ from infdeploy.planning.release import NEWEST_EDITION, Choices, Release, replica
 from infdeploy.planning.rendering.group import Rank, group_id, in_group
 from infdeploy.planning.rendering.replica import render_release
 from infdeploy.planning.rendering.role_files import RoleFiles
-from infdeploy.project.model import Project
+from infdeploy.project.model.project import Project
 
 # A replica, as its host and its name.
 Key = tuple[str, str]

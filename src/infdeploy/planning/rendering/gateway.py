@@ -13,7 +13,8 @@ from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.release import digest, qualified
 from infdeploy.planning.rendering.role_files import RoleFiles, runtime_sources
 from infdeploy.planning.rendering.router import PROGRAM, render_router
-from infdeploy.project.model import Door, Gateway, Host
+from infdeploy.project.model.gateway import Door, Gateway
+from infdeploy.project.model.host import Host
 
 if TYPE_CHECKING:
     from infdeploy.hostside.shared.shapes.records import StoredDoor

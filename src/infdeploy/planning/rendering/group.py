@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from infdeploy.formats.ninfer_nodes import ordered_nodes, ranks_on
+from infdeploy.engines.role_parts import RankWiring
+from infdeploy.formats.ninfer_nodes import Distributed, Node, Worker, ordered_nodes, ranks_on
 from infdeploy.hostside.shared.addresses import authority
 from infdeploy.planning.checks.ports import PORTS_PER_GROUP, named_rendezvous
 from infdeploy.planning.facts.host import HostFacts
@@ -32,7 +33,7 @@ class Rank:
     facts: Sequence[HostFacts]
 
     @property
-    def _ranks(self) -> Mapping[str, Any]:
+    def _ranks(self) -> RankWiring:
         return self.spots[self.number].service.engine.ranks
 
     @property
@@ -71,7 +72,9 @@ class Rank:
         """Returns NInfer's settings, with the hosts and GPUs that the replica was given."""
         if "distributed" not in config:
             return config
-        written, nodes, ranks = config["distributed"], [], []
+        written: Distributed = config["distributed"]
+        nodes = []
+        ranks: list[Worker] = []
         for number, node in enumerate(ordered_nodes(written)):
             spot = self.spots[number]
             # A remote worker gets neither the unit's environment nor its narrowed view of the GPUs.
@@ -88,7 +91,7 @@ class Rank:
         ranks.sort(key=lambda rank: rank["rank"])
         return {**config, "distributed": {**written, **place, "nodes": nodes, "ranks": ranks}}
 
-    def _account(self, node: Mapping[str, Any], number: int) -> str:
+    def _account(self, node: Node, number: int) -> str:
         named = str(node["ssh"]).removeprefix("ssh://").rpartition("@")[0]
         if named and named != _PLACEHOLDER_USER:
             return named

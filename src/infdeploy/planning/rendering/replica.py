@@ -20,7 +20,8 @@ from infdeploy.planning.rendering.engine_config import render_config
 from infdeploy.planning.rendering.group import Rank
 from infdeploy.planning.rendering.role_files import RoleFiles, runtime_sources
 from infdeploy.planning.rendering.router import with_side
-from infdeploy.project.model import Host, Service
+from infdeploy.project.model.host import Host
+from infdeploy.project.model.service import Service
 
 # Requests were drained before the stop, so this only bounds a server that hangs on its way out.
 _STOP_SECONDS = 60
@@ -205,6 +206,7 @@ def _env(release: Release, service: Service, listen: str, of_rank: Mapping[str, 
         # The address that it tells the other side. Behind a gateway on its own host it may listen on loopback.
         address = ipaddress.ip_address(release.bind)
         if not address.is_unspecified and not address.is_loopback:
+            assert engine.disaggregation
             env[engine.disaggregation["address_env"]] = release.bind
     env |= {**engine.env, **of_rank, **service.template.env, **service.env}
     return {name: value for name, value in sorted(env.items()) if name not in service.secrets}

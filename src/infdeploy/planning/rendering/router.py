@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from infdeploy.engines.flag_order import FlagOrder
 from infdeploy.hostside.shared.layout import Layout
 from infdeploy.planning.release import digest
 from infdeploy.planning.rendering.role_files import RoleFiles, runtime_sources
-from infdeploy.project.model import Gateway, Service
+from infdeploy.project.model.gateway import Gateway
+from infdeploy.project.model.service import Service
+
+if TYPE_CHECKING:
+    from infdeploy.hostside.shared.shapes.records import Install, Pairing, StoredRouter
 
 PROGRAM = "sglang-router"
-_DEFAULT_INSTALL = {"pip": ["sglang-router==0.3.2"]}
+_DEFAULT_INSTALL: Install = {"pip": ["sglang-router==0.3.2"]}
 _STOP_SECONDS = 10
 NO_RETRIES = "disable-retries"
 # The router would send a request that crashed one replica on to four more. It cannot be told to retry only a refused
@@ -26,12 +30,12 @@ def render_router(
     name: str,
     prefill: str | None,
     programs: Mapping[str, str | None],
-    context: Mapping[str, Any],
+    context: Mapping[str, object],
     layout: Layout,
     roles: RoleFiles,
     deployed_command: Sequence[str],
     retries: bool = False,
-) -> tuple[dict[str, Any], dict[str, str]]:
+) -> tuple[StoredRouter, dict[str, str]]:
     """Returns what the host stores of a router, and its files.
 
     `name` is the gateway's, and `prefill` is that of its prefill list. With `retries`, the router is as the first
@@ -80,15 +84,13 @@ def render_router(
     values |= {"launcher": layout.launcher(own), "log_file": layout.program_log(own)}
     sources = {**runtime_sources(layout, own, runtime), wrapper[-1]: "keeper.py"}
     files = {path: roles.render(f"sglang-router/{source}", values) for path, source in sources.items()}
-    described: dict[str, Any] = {
+    described: StoredRouter = {
         "name": own,
         "runtime": runtime,
         "image": None,
         "prefill": prefill,
         "keeper": wrapper,
         "command": command,
-    }
-    described |= {
         "port": router.port,
         "metrics_port": router.metrics_port,
         "install": install,
@@ -97,7 +99,7 @@ def render_router(
     return described, files
 
 
-def _words(settings: Mapping[str, Any]) -> Iterator[str]:
+def _words(settings: Mapping[str, object]) -> Iterator[str]:
     for flag, value in settings.items():
         if value is not None and value is not False:
             yield f"--{flag}"
@@ -105,25 +107,28 @@ def _words(settings: Mapping[str, Any]) -> Iterator[str]:
                 yield from map(str, value if isinstance(value, list) else [value])
 
 
-def pairing_of(probe: Mapping[str, Any], slot: int) -> dict[str, Any] | None:
+def pairing_of(pairing: Pairing | None, slot: int) -> Pairing | None:
     """Returns a service's pairing for one of its replicas, each of which has its own bootstrap port."""
-    pairing = probe.get("pairing")
     if pairing and "bootstrap_port" in pairing:
         return {**pairing, "bootstrap_port": pairing["bootstrap_port"] + slot}
-    return dict(pairing) if pairing else None
+    return pairing
 
 
 def with_side(argv: Sequence[str], service: Service, slot: int, before: int) -> list[str]:
     """Sets the flags of a prefill or decode replica. Those that `argv` lacks go ahead of its last `before` words."""
     words, flags = list(argv), service.engine.disaggregation
-    pairing = pairing_of(vars(service.probe), slot) or {}
-    for key, role_key in (("side", "mode_flag"), ("bootstrap_port", "bootstrap_port_flag")):
-        if key in pairing:
-            flag = f"--{flags[role_key]}"
-            if flag in words:
-                at = words.index(flag)
-                words[at : at + 2] = flag, str(pairing[key])
-            else:
-                at = len(words) - before
-                words[at:at] = flag, str(pairing[key])
+    pairing = pairing_of(service.probe.pairing, slot)
+    if not pairing:
+        return words
+    assert flags
+    values = {f"--{flags['mode_flag']}": pairing["side"]}
+    if "bootstrap_port" in pairing:
+        values[f"--{flags['bootstrap_port_flag']}"] = str(pairing["bootstrap_port"])
+    for flag, value in values.items():
+        if flag in words:
+            at = words.index(flag)
+            words[at : at + 2] = flag, value
+        else:
+            at = len(words) - before
+            words[at:at] = flag, value
     return words

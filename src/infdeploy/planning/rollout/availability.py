@@ -13,7 +13,7 @@ from infdeploy.planning.gateways.steps import GatewayStep
 from infdeploy.planning.rollout.batches import Queue
 from infdeploy.planning.rollout.turns import Turn
 from infdeploy.planning.steps import ReplicaKey
-from infdeploy.project.model import Project
+from infdeploy.project.model.project import Project
 
 Grounds = Literal["announced", "another serves", "serves nobody"]
 

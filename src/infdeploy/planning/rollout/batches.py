@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from infdeploy.planning.rollout.turns import Turn
 from infdeploy.planning.steps import ReplicaKey
-from infdeploy.project.model import Project
+from infdeploy.project.model.project import Project
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from infdeploy.findings import Findings
 from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.rollout.availability import takers_of_requests
 from infdeploy.planning.steps import Step
-from infdeploy.project.model import Project
+from infdeploy.project.model.project import Project
 
 
 def warn_of_canaries(project: Project, facts: Mapping[str, HostFacts], findings: Findings) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from infdeploy.planning.facts.host import HostFacts
 from infdeploy.planning.rollout.availability import Forecast
 from infdeploy.planning.rollout.turns import Turn
-from infdeploy.project.model import Project
+from infdeploy.project.model.project import Project
 
 
 def roll_seconds(project: Project, facts: Mapping[str, HostFacts], forecast: Forecast) -> dict[str, float]:

@@ -16,7 +16,7 @@ from infdeploy.project.ansible.vault_passwords import open_vault
 from infdeploy.project.extra_vars import read_extra_vars
 from infdeploy.project.fleet import Fleet
 from infdeploy.project.hosts import LoginDefaults, read_host
-from infdeploy.project.model import Host
+from infdeploy.project.model.host import Host
 from infdeploy.project.variables import Scope, Variables
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from infdeploy.formats.template import HostGpus
-from infdeploy.project.model import Host
+from infdeploy.project.model.host import Host
 from infdeploy.sizing.cards import Card, card_for
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from infdeploy.findings import Findings
 from infdeploy.formats.template import HostGpus
-from infdeploy.project.model import Service
+from infdeploy.project.model.service import Service
 from infdeploy.project.recipes.gpus import gpus_like
 from infdeploy.sizing.cards import Card
 from infdeploy.sizing.engines import rules_for

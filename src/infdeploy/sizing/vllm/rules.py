@@ -154,7 +154,7 @@ class Vllm:
         return lay_out(model, launch, batch_for(launch, card, self.version), context, self.version)
 
 
-def _count(value: Any) -> int | None:
+def _count(value: object) -> int | None:
     return value if isinstance(value, int) and 0 < value < 1e12 else None
 
 

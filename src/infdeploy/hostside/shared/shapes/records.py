@@ -8,7 +8,7 @@ Import these under `TYPE_CHECKING` only. Building them would cost every host tim
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, Mapping, Sequence, TypedDict, Union, final
+from typing import TYPE_CHECKING, Literal, Mapping, Sequence, TypedDict, Union, final
 
 if TYPE_CHECKING:
     from typing_extensions import NotRequired, ReadOnly
@@ -118,12 +118,12 @@ class Pairing(TypedDict):
     side: str
     # The probe that is made through a router, and the settings that both sides have to share.
     probe: StoredProbe
-    shared: Mapping[str, Any]
+    shared: Mapping[str, str | None]
     bootstrap_port: NotRequired[int]
 
 
 class StoredProbe(TypedDict):
-    """Says how a server is judged. `project.model.Probe` explains the keys."""
+    """Says how a server is judged. `project.model.service.Probe` explains the keys."""
 
     model: str
     model_is_certain: bool
@@ -269,7 +269,7 @@ class StoredDoorKey(TypedDict):
 
 
 class StoredDoor(TypedDict):
-    """Describes a front door, as part of a gateway's release. `project.model.Door` explains the keys."""
+    """Describes a front door, as part of a gateway's release. `project.model.gateway.Door` explains the keys."""
 
     format: int
     models: Mapping[str, Sequence[str]]

@@ -110,6 +110,19 @@ class Archive(TypedDict):
     size: int
 
 
+class LargeFile(TypedDict, total=False):
+    oid: str
+
+
+class ListedFile(TypedDict):
+    """Is an entry of the hub's `tree` route. For a large file, `oid` names only its pointer."""
+
+    path: str
+    size: int
+    oid: str
+    lfs: NotRequired[LargeFile | None]
+
+
 class HubFile(TypedDict):
     path: str
     size: int
@@ -173,6 +186,14 @@ class StagedModel(Model):
 
     # The blobs that infdeploy put in the cache, and so may delete.
     fetched: Sequence[str]
+
+
+class StagedImage(TypedDict):
+    """Is an image's entry in a host's ledger."""
+
+    # Our own name for it, and the name that it was pulled by. None is an image that was there, or was sent.
+    tag: str
+    pulled: str | None
 
 
 class ModelsOnHost(TypedDict):

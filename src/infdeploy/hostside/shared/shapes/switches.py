@@ -89,7 +89,7 @@ class StoredEnding(TypedDict):
     ending: SwitchEnding
 
 
-class Contact(TypedDict):
+class MemberDetails(TypedDict):
     """Holds what a gateway has to know of a replica."""
 
     slot: int
@@ -97,6 +97,11 @@ class Contact(TypedDict):
     port: int
     probe: StoredProbe
     key: str | None
+
+
+class Contact(MemberDetails):
+    """Is what a replica's host says of it for a gateway."""
+
     # Its `after_ready` hook is still owed.
     withdrawn: bool
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal, Mapping, Sequence, TypedDict
 
 if TYPE_CHECKING:
-    from ..wire import Json
+    from .docker import DeviceRequest
 
 
 class UnitName(TypedDict):
@@ -44,8 +44,7 @@ class ContainerSettings(TypedDict):
     # The host's address and port, and the container's port.
     ports: Sequence[tuple[str, str, str]]
     on_host_network: bool
-    # Docker's own `DeviceRequests`.
-    gpu_requests: Sequence[Json]
+    gpu_requests: Sequence[DeviceRequest]
     path: str | None
     compose_service: str | None
 
@@ -85,7 +84,7 @@ class AdoptedContainer(TypedDict):
     name: str
     tool: str | None
     # The body for Docker's `/containers/create`, and its restart policy.
-    settings: Json
+    settings: Mapping[str, object]
     restart: str
 
 

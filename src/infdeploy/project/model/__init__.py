@@ -1,0 +1,1 @@
+"""Defines what the files ask for: a project, with its hosts, services and gateways."""
