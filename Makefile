@@ -2,6 +2,11 @@
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
+# The tests start Python hundreds of times, and with this each start would compile our code again.
+unexport PYTHONDONTWRITEBYTECODE
+# There are more workers than cores, since many tests mostly wait for a server.
+QUICK_PYTEST = QUICK_TESTS=1 $(BIN)/python -m pytest --dist=worksteal --maxprocesses=16 \
+	--numprocesses=$$((2 * $$(getconf _NPROCESSORS_ONLN) + 1))
 
 .PHONY: demo demo-down test test-fast test-unit test-engines lint lab lab-down clean
 
@@ -15,22 +20,18 @@ demo: .venv/installed
 demo-down: .venv/installed
 	$(BIN)/infdeploy down -i inventories/local.yml --yes
 
-# The tests start infdeploy hundreds of times, and PYTHONDONTWRITEBYTECODE would have each start compile it.
 test: lint
-	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m tests.harness.lab prepare
 	$(BIN)/python -m scripts.real_engines
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 
 # All that needs no lab, no GPU and no real engine.
 test-fast: lint
-	$(BIN)/python -m compileall -q src
-	$(BIN)/python -m pytest --numprocesses=4 --dist=worksteal -m 'not (lab or gpu or real_engines)'
+	$(QUICK_PYTEST) --ignore=tests/lab -m 'not (lab or gpu or real_engines)'
 
-# All that starts no server, less the simulation's sweeps of faults.
+# All that starts no server.
 test-unit: lint
-	$(BIN)/python -m compileall -q src
-	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal tests/unit -k 'not under_faults'
+	$(QUICK_PYTEST) tests/unit
 
 # Only the tests of the real vLLM and SGLang. The first run installs those in ~/.cache.
 test-engines: .venv/installed-for-tests

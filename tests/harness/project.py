@@ -11,6 +11,7 @@ from pathlib import Path
 
 import yaml
 
+from tests.harness import effort, warm_start
 from tests.harness.lab.lab import operator_environment
 
 CHECKOUT = Path(__file__).parents[2]
@@ -88,8 +89,10 @@ class Project:
         env = {**self.env, **(env or {})}
         if self.lab:
             return Outcome(self.lab.run(argv, cwd=self.folder, env=env, input=input, timeout=self.timeout))
-        options = {"capture_output": True, "text": True, "timeout": self.timeout, "input": input or ""}
-        return Outcome(subprocess.run(argv, cwd=self.folder, env=operator_environment(env), **options))
+        options = {"cwd": self.folder, "env": operator_environment(env), "input": input or "", "timeout": self.timeout}
+        if effort.IS_QUICK and warm_start.can_run(argv, options["env"]):
+            return Outcome(warm_start.run(argv, **options))
+        return Outcome(subprocess.run(argv, capture_output=True, text=True, **options))
 
     def run(self, command, *arguments, status=0, env=None, input=None):
         outcome = self.execute(["infdeploy", command, "-i", "prod.yml", *arguments], env, input)

@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -10,7 +9,7 @@ import pytest
 
 import infdeploy
 from tests.harness.lab.lab import operator_environment
-from tests.harness.project import STANDIN, local_service
+from tests.harness.project import STANDIN, Project, local_service
 from tests.harness.sizing import DENSE, indexed_model, safetensors
 
 COMMIT = "a" * 40
@@ -43,12 +42,11 @@ def run(tmp_path):
     (tmp_path / "dense.json").write_text(json.dumps(template))
     with HTTPServer(("127.0.0.1", 0), Hub) as hub:
         threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
-        env = {"PATH": os.environ["PATH"], "PYTHONUTF8": "1", "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}"}
+        project, env = Project(tmp_path), {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "OWNER": None}
 
         def run(words):
-            argv = [sys.executable, "-m", "infdeploy", "fit", *words.split()]
-            done = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, encoding="utf-8", timeout=60)
-            return done.returncode, json.loads(done.stdout) if "--json" in words else done.stdout + done.stderr
+            outcome = project.execute(["infdeploy", "fit", *words.split()], env)
+            return outcome.status, outcome.json if "--json" in words else outcome.output
 
         yield run
         hub.shutdown()

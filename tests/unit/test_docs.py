@@ -17,6 +17,7 @@ from tests.harness.project import CHECKOUT
 from tests.harness.recipes import RECIPE
 
 SOURCE = CHECKOUT / "src/infdeploy"
+TOP_COMMAND = typer.main.get_command(app)
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 EXAMPLES = [
     pytest.param(language, text, id=f"{page.name}-{number}")
@@ -44,7 +45,7 @@ def schema(name):
 
 
 def commands(command=None):
-    command = command or typer.main.get_command(app)
+    command = command or TOP_COMMAND
     yield command
     for inner in getattr(command, "commands", {}).values():
         yield from commands(inner)
@@ -66,7 +67,7 @@ def test_the_reference_lists_exactly_the_keys_of_the_schemas():
 
 
 def test_every_command_and_option_is_documented():
-    assert set(typer.main.get_command(app).commands) <= named_in("commands.md")
+    assert set(TOP_COMMAND.commands) <= named_in("commands.md")
     written = set(re.findall(r"(?<![\w-])--?[a-zA-Z][\w-]*", text_of(*(page.name for page in PAGES[1:]))))
     options = {tuple(one.opts) for command in commands() for one in command.params if one.param_type_name == "option"}
     assert [names for names in options if written.isdisjoint(names)] == []
@@ -132,7 +133,7 @@ def place(project, language, text):
 
 def check_command_lines(text):
     for line in re.findall(r"(?:^|[$|&] )\s*infdeploy (.*)", text.replace("\\\n", ""), re.M):
-        command, words = typer.main.get_command(app), shlex.split(re.split(r" (?:>>?|&&|\|) ", line)[0], comments=True)
+        command, words = TOP_COMMAND, shlex.split(re.split(r" (?:>>?|&&|\|) ", line)[0], comments=True)
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         command.make_context("infdeploy", words)

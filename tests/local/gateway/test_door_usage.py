@@ -11,6 +11,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from infdeploy.hostside.shared.wire import HostError
+from tests.harness import effort
 from tests.harness.bare_door import MODELS, bearer, key
 from tests.harness.lab.commands import wait_until
 from tests.harness.project import free_port
@@ -40,7 +41,8 @@ def test_tokens_are_counted_wherever_an_answer_is_split_and_its_bytes_stay(door,
     text, tokens = ANSWERS[kind]
     answer, replica = text.encode(), door.replica("chat")
     replica.seconds = 0.002
-    splits = [[answer[:at], answer[at:]] for at in range(len(answer))] + [[bytes([byte]) for byte in answer]]
+    splits = [[answer[:at], answer[at:]] for at in effort.some_of(range(len(answer)))]
+    splits.append([bytes([byte]) for byte in answer])
     for replica.answer in splits:
         assert door.ask(bearer("team"), model=CHAT).body == answer
     assert door.usage() == {("team", CHAT): [len(splits), 0, *(count * len(splits) for count in tokens), 0]}

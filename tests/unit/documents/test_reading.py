@@ -15,6 +15,7 @@ from infdeploy.documents import limits, yaml_syntax
 from infdeploy.documents.reading import parse_document, read_document, read_text
 from infdeploy.documents.tree import Unsafe, Vaulted
 from infdeploy.findings import BadInput, Findings
+from tests.harness import effort
 
 JSON_SAMPLE = """// a template
 {
@@ -210,7 +211,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=150, derandomize=True, database=None, deadline=None)
+@settings(max_examples=effort.examples(150), derandomize=True, database=None, deadline=None)
 @given(VALUES, st.booleans())
 def test_what_the_standard_writers_write_reads_back(value, compact):
     document = {"value": value}
@@ -223,7 +224,7 @@ def test_a_damaged_file_is_read_or_refused_with_a_fix(either_parser, tmp_path, n
     chance = random.Random(1)
     pieces = [bytes([byte]) for byte in b"[]{}:,=#'\"\\/-*&!?|%\n\r \t\0\xff"]
     pieces += [b"", b"!!float ", b"!!timestamp ", b"!vault ", b"\\UFFFFFFFF", b"<<: ", b"*base", b"---\n", b"!%ff "]
-    for _ in range(1500):
+    for _ in range(effort.examples(1500)):
         data = sample.encode()
         for _ in range(chance.randint(1, 4)):
             start = chance.randrange(len(data))

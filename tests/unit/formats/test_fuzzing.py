@@ -9,13 +9,17 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from infdeploy.documents.toml_syntax import toml_text
+from tests.harness import effort
 from tests.harness.recipes import recipe
 from tests.harness.templates import card, load, template_for
 from tests.unit.formats.test_inference_yaml import job, load_job
 from tests.unit.formats.test_ninfer import CLUSTER, MODEL
 
 quickly = settings(
-    max_examples=60, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
+    max_examples=effort.examples(60),
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 
 WORDS = st.sampled_from(["", "auto", "none", "-1", "1e9", "8GiB", "${X}", "~/x", "(", "a.b", "unsupported"])

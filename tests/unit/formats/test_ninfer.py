@@ -8,6 +8,7 @@ import infdeploy
 from infdeploy.documents.toml_syntax import toml_text
 from infdeploy.documents.vault import Vault
 from infdeploy.formats.placeholders import FILES_MARK
+from tests.harness import effort
 from tests.harness.project import service
 from tests.harness.templates import load
 
@@ -186,7 +187,7 @@ SCALARS = st.text() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floa
 VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=8)
 
 
-@settings(max_examples=100, derandomize=True, deadline=None)
+@settings(max_examples=effort.examples(100), derandomize=True, deadline=None)
 @given(st.dictionaries(st.text(), VALUES, max_size=4))
 def test_written_toml_reads_back_the_same(table):
     assert tomllib.loads(toml_text(table)) == table

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from infdeploy.hostside.rebuilding import secret_values
 from infdeploy.hostside.shared.layout import API_KEY, Layout
 from infdeploy.hostside.state.secrets import Secrets
+from tests.harness import effort
 
 VALUES = st.text("aZ0 $'\"\\`\n\r=#%é", min_size=1) | st.just('x\nexport B=y\nB="z"\n')
 KEYS = st.text(st.characters(min_codepoint=32, max_codepoint=126), min_size=1)
@@ -28,7 +29,7 @@ def test_files_give_their_secrets_back_and_never_half_of_one(tmp_path, monkeypat
     release["config"] = config
     Path(layout.replica("r")).mkdir(parents=True)
 
-    @settings(deadline=None)
+    @settings(max_examples=effort.examples(100), derandomize=True, deadline=None)
     @given(VALUES, VALUES, KEYS, st.floats(0, 1))
     def check(first, second, key, share):
         secrets = Secrets(layout, "r")

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import infdeploy
 from infdeploy.findings import Findings
 from infdeploy.importing.readers.files import read_launches
+from tests.harness import effort
 from tests.unit.importing.conftest import SECRET
 
 COMPOSE = """\
@@ -246,7 +247,7 @@ PIECES = [
 ]
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@settings(max_examples=effort.examples(100), derandomize=True, deadline=None, database=None)
 @given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
 def test_words_are_expanded_as_bash_expands_them(words):
     start = "A='x  y'; B=; E=; N=21; L=(p 'q r')\n"
@@ -257,7 +258,7 @@ def test_words_are_expanded_as_bash_expands_them(words):
     assert list(launch.argv[1:]) == real.stdout.split("\0")[:-1]
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=effort.examples(150), derandomize=True, deadline=None, database=None)
 @given(st.sampled_from([COMPOSE, UNIT, SCRIPT]), st.data())
 def test_a_damaged_file_is_imported_or_refused(tmp_path_factory, text, data):
     at, length = data.draw(st.integers(0, len(text))), data.draw(st.integers(0, 20))

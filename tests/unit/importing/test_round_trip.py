@@ -18,6 +18,7 @@ from infdeploy.importing.services.flags import is_flag
 from infdeploy.planning.offline import plan_offline
 from infdeploy.planning.rendering.role_files import RoleFiles
 from infdeploy.project.loading import load_project
+from tests.harness import effort
 from tests.harness.project import CHECKOUT
 
 CATALOGUE = sorted(
@@ -111,7 +112,7 @@ def untouched(value):
     return "!unsafe " + json.dumps(value, ensure_ascii=False)
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@settings(max_examples=effort.examples(40), derandomize=True, deadline=None, database=None)
 @given(st.sampled_from(CASES), st.data())
 def test_whatever_a_service_lays_over_its_template_comes_back(case, data):
     template, form = case

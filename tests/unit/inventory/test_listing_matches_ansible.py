@@ -5,6 +5,7 @@ import yaml
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from tests.harness import effort
 from tests.harness.real_ansible import as_json, load, real_listing, write
 
 YAML_INVENTORY = """
@@ -193,7 +194,7 @@ def test_generated_inventories(tmp_path):
     """The fleets share no names, so one run of Ansible answers for all of them."""
     fleets = []
 
-    @settings(max_examples=60, derandomize=True, database=None, deadline=None, phases=[Phase.generate])
+    @settings(max_examples=effort.examples(60), derandomize=True, database=None, deadline=None, phases=[Phase.generate])
     @given(FLEETS, st.booleans())
     def write_fleet(fleet, as_ini):
         write(tmp_path / "inventory", files_of(f"f{len(fleets)}", fleet, as_ini))

@@ -1,11 +1,13 @@
+import cProfile
 import json
+import pstats
 import random
-import time
 
 import pytest
 
 from infdeploy.documents.schema import check
 from infdeploy.findings import Findings, Origin
+from tests.harness import effort
 from tests.harness.real_ansible import load, write
 from tests.unit.inventory.test_listing_matches_ansible import INI_INVENTORY, YAML_INVENTORY
 
@@ -167,23 +169,25 @@ def test_groups_may_nest_deeper_than_pythons_stack(tmp_path):
     assert len(load(tmp_path, "hosts")[0].hosts["a"].groups) == 1101
 
 
-def test_time_grows_with_the_hosts_not_their_square(tmp_path):
-    def seconds(count):
+def test_work_grows_with_the_hosts_not_their_square(tmp_path):
+    def function_calls(count):
         racks = {f"rack{r}": {"hosts": {f"gpu{r}-{n}": {"n": n} for n in range(10)}} for r in range(count // 10)}
         write(tmp_path, {"hosts.json": json.dumps({"all": {"children": racks}})})
-        start = time.process_time()
-        inventory, _ = load(tmp_path, "hosts.json")
-        assert len(inventory.select(list(inventory.listing()["_meta"]["hostvars"]), Findings())) == count
-        return time.process_time() - start
+        with cProfile.Profile() as profile:
+            inventory, _ = load(tmp_path, "hosts.json")
+            assert len(inventory.select(list(inventory.listing()["_meta"]["hostvars"]), Findings())) == count
+        return pstats.Stats(profile).total_calls
 
-    assert seconds(8000) < 25 * seconds(1000)
+    # The first load also imports.
+    function_calls(10)
+    assert function_calls(800) < 9 * function_calls(100)
 
 
 @pytest.mark.parametrize(("name", "sample"), [("a.yml", YAML_INVENTORY), ("a.ini", INI_INVENTORY)], ids=["yaml", "ini"])
 def test_a_damaged_inventory_never_raises(tmp_path, name, sample):
     chance = random.Random(1)
     pieces = [*"[]{}:,=#'\"\\-*&!\n \t", "", "all", "hosts: ", "children: ", "vars: ", "9" * 30, "\\ud800", "{[]: 1}"]
-    for _ in range(300):
+    for _ in range(effort.examples(300)):
         text = sample
         for _ in range(chance.randint(1, 3)):
             start = chance.randrange(len(text))

@@ -3,6 +3,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from infdeploy.findings import BadInput, Findings, Origin
+from tests.harness import effort
 from tests.harness.real_ansible import load, real_order, real_selections, write
 
 FLEET = """
@@ -46,7 +47,9 @@ def test_patterns_select_what_ansible_selects(fleet, tmp_path):
     patterns = [*TERMS, "2001:db8::1", "lb1,2001:db8::1", "h100 edge", "localhost", ["gpu", "!eu:!old1"], "nobody[0]"]
     terms = st.builds(str.__add__, st.sampled_from(["", "", "&", "!"]), st.sampled_from(TERMS))
 
-    @settings(max_examples=200, derandomize=True, database=None, deadline=None, phases=[Phase.generate])
+    @settings(
+        max_examples=effort.examples(200), derandomize=True, database=None, deadline=None, phases=[Phase.generate]
+    )
     @given(st.sampled_from([":", ",", " , "]), st.lists(terms, min_size=1, max_size=4))
     def collect(separator, chosen):
         patterns.append(separator.join(chosen))
@@ -115,7 +118,7 @@ def test_a_host_listing_needs_exactly_one_host(fleet, name):
 
 
 def test_no_pattern_raises(fleet, tmp_path):
-    @settings(max_examples=300, derandomize=True, database=None, deadline=None)
+    @settings(max_examples=effort.examples(300), derandomize=True, database=None, deadline=None)
     @given(st.lists(st.sampled_from([*"&!~@*?[]():,- \\{}0\0\udc80", "h100", "99999999999999999999"])).map("".join))
     def attempt(pattern):
         str(select(fleet, pattern, Origin(tmp_path / "site.yml"))).encode()

@@ -4,6 +4,7 @@ import pytest
 
 from infdeploy.hostside.switching.watching import responses_in
 from infdeploy.planning.rollout.error_rates import Record, Tally
+from tests.harness import effort
 from tests.harness.noisy_traffic import roll
 
 
@@ -36,7 +37,7 @@ def test_what_the_old_release_fails_too_is_not_held_against_the_new():
 
 @pytest.mark.parametrize(("share", "burst"), [(0.01, 1), (0.2, 1), (0.02, 3)])
 def test_good_releases_are_rarely_condemned(share, burst):
-    assert sum(bool(roll(seed, share, share, burst=burst)) for seed in range(100)) == 0
+    assert sum(bool(roll(seed, share, share, burst=burst)) for seed in range(effort.examples(100))) == 0
 
 
 @pytest.mark.parametrize(("old_share", "new_share", "begins"), [(0, 1, 0), (0, 1, 100), (0, 0.3, 0), (0.1, 0.6, 0)])

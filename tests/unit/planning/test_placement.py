@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from infdeploy.formats.template import Requirements
 from infdeploy.planning.facts.host import Gpu, Machine
+from tests.harness import effort
 from tests.harness.paper_fleet import PaperFleet, actions, h100s
 from tests.harness.project import custom, service
 
@@ -237,7 +238,12 @@ wishes = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=25, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(
+    max_examples=effort.examples(25),
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 @given(st.lists(st.lists(wishes, min_size=1, max_size=3), min_size=1, max_size=3))
 def test_no_gpu_or_port_is_ever_overbooked_and_a_second_plan_is_empty(offline, editions):
     fleet = PaperFleet(offline, hosts=2)

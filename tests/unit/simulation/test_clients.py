@@ -6,6 +6,7 @@ import pytest
 
 from infdeploy.operations.restart import restart
 from infdeploy.operations.up import up
+from tests.harness import effort
 from tests.harness.simulation import expectations
 from tests.harness.simulation.clients import Clients
 from tests.harness.simulation.edits import Edit, chat, files
@@ -37,7 +38,7 @@ def new_release_fails_from(seconds):
 @pytest.mark.parametrize("gateways", [0, 1])
 def test_a_release_that_is_as_noisy_as_the_old_one_stays(tmp_path, gateways, noise):
     setting, taken_back = roll_of_six(tmp_path, gateways), []
-    for seed in range(ROLLS):
+    for seed in effort.some_of(range(ROLLS)):
         with setting.simulation(seed) as simulation:
             Clients(simulation, PER_SECOND, lambda *_: noise)
             report = simulation.run(up, setting.fleet)

@@ -9,6 +9,7 @@ import pytest
 from infdeploy.operations.maintain import maintain
 from infdeploy.operations.status import status
 from infdeploy.operations.up import up
+from tests.harness import effort
 from tests.harness.simulation import expectations
 from tests.harness.simulation.edits import Edit, chat, files
 from tests.harness.simulation.faults import Fault
@@ -58,7 +59,7 @@ def test_under_faults(tmp_path, gateways, keys, serving):
     player = Player(setting_of(tmp_path, gateways, service, serving={"chat": serving}))
     # A stride that shares no factor with the six kinds of fault gives each kind its turn.
     seed, stride = os.environ.get("SIMULATION_SEED"), 11 if keys else 5
-    for schedule in player.each_fault_at_each_call(int(seed or 1))[:: 1 if seed else stride]:
+    for schedule in effort.some_of(player.each_fault_at_each_call(int(seed or 1))[:: 1 if seed else stride]):
         player.play(schedule)
 
 

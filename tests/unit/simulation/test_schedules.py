@@ -1,11 +1,11 @@
 """Every kind of edit keeps to the rule and converges, whichever faults strike wherever."""
 
-import gc
 import os
 
 import pytest
 
 from infdeploy.operations.rollout import guard
+from tests.harness import effort
 from tests.harness.simulation.edits import EDITS
 from tests.harness.simulation.fleets import Setting
 from tests.harness.simulation.schedules import Failed, Player, Schedule
@@ -29,21 +29,13 @@ SWEPT_GATEWAYS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _spare_the_garbage_collector():
-    """Each schedule leaves cycles behind, and every collection would walk all that pytest holds."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
-
-
 @pytest.mark.parametrize("gateways", [0, 1, 2])
 @pytest.mark.parametrize("edit", EDITS)
 def test_an_edit_under_faults(tmp_path, edit, gateways):
     player = Player(Setting(tmp_path, EDITS[edit], gateways))
     is_swept = "SIMULATION_SEED" in os.environ or gateways in SWEPT_GATEWAYS.get(edit, [gateways])
     single_faults = player.each_fault_at_each_call(SEED) if is_swept else []
-    for schedule in (*single_faults, *player.pairs_of_faults(SEED, PAIRS)):
+    for schedule in effort.some_of([*single_faults, *player.pairs_of_faults(SEED, PAIRS)]):
         player.play(schedule)
 
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from infdeploy.sizing.cards import Card, card_for
 from infdeploy.sizing.verdict import check_fit
+from tests.harness import effort
 from tests.harness.sizing import DENSE, GIB, fit, said
 
 NO_ROOM, TIGHT, UNCHECKED = ("error", "does-not-fit"), ("warning", "tight-fit"), ("warning", "fit-unchecked")
@@ -298,7 +299,7 @@ FLAGS += ["--mem-fraction-static", "--attn-dp-size", "--hf-overrides", "--kv-cac
 FLAGS += ["--speculative-config", "--limit-mm-per-prompt", "--max-num-seqs", "--block-size", "--compilation-config"]
 
 
-@settings(max_examples=400, deadline=None)
+@settings(max_examples=effort.examples(400), derandomize=True, deadline=None)
 @given(
     st.dictionaries(st.sampled_from(KEYS), JUNK, max_size=3),
     st.dictionaries(st.sampled_from(FLAGS), JUNK, max_size=2),
