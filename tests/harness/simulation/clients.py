@@ -2,8 +2,8 @@
 
 import random
 
-from infdeploy.operations.rollout import lookout
-from infdeploy.operations.rollout.lookout import QUIET_SECONDS
+from infdeploy.operations.rollout.late_failures import lookout
+from infdeploy.operations.rollout.late_failures.lookout import QUIET_SECONDS
 from infdeploy.planning.rollout.error_rates import Tally
 
 _TICK_SECONDS = 0.5

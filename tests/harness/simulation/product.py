@@ -12,7 +12,7 @@ import infdeploy.operations.restart
 import infdeploy.operations.rollback
 import infdeploy.operations.up  # noqa: F401 - `_operations` has to find all that these import
 from infdeploy.findings import Findings
-from infdeploy.operations.rollout import lookout
+from infdeploy.operations.rollout.late_failures import lookout
 from infdeploy.operations.session import opening
 from infdeploy.operations.session.dialling import Dialler
 from infdeploy.operations.session.session import Session

@@ -12,9 +12,9 @@ from infdeploy.operations.rollout.compile_caches import CacheSharing
 from infdeploy.operations.rollout.foresight import RolloutPlan
 from infdeploy.operations.rollout.gateways import Gateways
 from infdeploy.operations.rollout.guard import Guard
-from infdeploy.operations.rollout.lookout import Lookout
+from infdeploy.operations.rollout.late_failures.lookout import Lookout
+from infdeploy.operations.rollout.late_failures.probation import Probation
 from infdeploy.operations.rollout.outcomes import Outcomes
-from infdeploy.operations.rollout.probation import Probation
 from infdeploy.operations.rollout.procedure import Procedure
 from infdeploy.operations.rollout.states import State
 from infdeploy.operations.rollout.traffic import Traffic

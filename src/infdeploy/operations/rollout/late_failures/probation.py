@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from infdeploy.hostside import calls
 from infdeploy.operations.rollout.foresight import RolloutPlan
-from infdeploy.operations.rollout.lookout import Lookout
+from infdeploy.operations.rollout.late_failures.lookout import Lookout
 from infdeploy.operations.session.parallel import in_parallel
 from infdeploy.operations.session.session import Session
 from infdeploy.planning.rollout.canaries import warn_of_canary

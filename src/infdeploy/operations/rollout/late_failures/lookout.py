@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from infdeploy.hostside import calls
 from infdeploy.operations.reports.results import Event
 from infdeploy.operations.rollout.generation import ask_to_generate
-from infdeploy.operations.rollout.meter import Meter
+from infdeploy.operations.rollout.late_failures.meter import Meter
 from infdeploy.operations.rollout.states import State
 from infdeploy.operations.rollout.traffic import Traffic
 from infdeploy.operations.session.parallel import by_item, in_parallel
