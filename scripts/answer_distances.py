@@ -22,7 +22,8 @@ from infdeploy.hostside.probing.server import Server
 from infdeploy.project.model.service import Probe
 from scripts.real_engines import QUIET_AND_OFFLINE, installing, serving
 from tests.harness import chat_templates
-from tests.harness.lab import hub_models, model, programs
+from tests.harness.lab import hub_models, model
+from tests.harness.lab.layers import programs
 from tests.harness.project import free_port
 from tests.harness.real_servers import ENGINES
 

@@ -3,7 +3,7 @@ import json
 import subprocess
 import sys
 
-from tests.harness.lab import wheels
+from tests.harness.lab.layers import wheels
 from tests.harness.project import CHECKOUT, service
 from tests.harness.replicas import server
 from tests.harness.templates import template_for

@@ -15,7 +15,7 @@ from pathlib import Path
 from tests.harness.lab import cache
 from tests.harness.lab.commands import SYSTEM_PATH, run
 from tests.harness.lab.host_files import STANDINS
-from tests.harness.lab.rootfs import run_inside
+from tests.harness.lab.layers.rootfs import run_inside
 
 TOOLS = ["/bin/sh", *(f"/usr/bin/{name}" for name in ("cat", "curl", "env", "grep", "id", "ls", "sleep", "test"))]
 GLIBC_FOR_LLAMA = ["libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"]

@@ -9,9 +9,10 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.harness.lab import cache, cleanup, host_files, network, parts, registry, rootfs
+from tests.harness.lab import cache, cleanup, host_files, network, parts, registry
 from tests.harness.lab.commands import TEXT, LabError, run
 from tests.harness.lab.host import Host
+from tests.harness.lab.layers import rootfs
 
 
 def operator_environment(changes=None):

@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.harness.lab import cache, images, machine, model, programs, prometheus, rootfs, wheels
+from tests.harness.lab import cache, images, machine, model
+from tests.harness.lab.layers import programs, prometheus, rootfs, wheels
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.harness.lab import wheels
+from tests.harness.lab.layers import wheels
 from tests.harness.project import service
 from tests.harness.replicas import ask
 

@@ -3,8 +3,9 @@
 import tempfile
 from pathlib import Path
 
-from tests.harness.lab import cache, rootfs
+from tests.harness.lab import cache
 from tests.harness.lab.commands import run
+from tests.harness.lab.layers import rootfs
 
 PROGRAMS = ("usr/bin/prometheus", "usr/bin/promtool")
 
