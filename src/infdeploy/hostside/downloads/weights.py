@@ -10,12 +10,12 @@ if TYPE_CHECKING:
     from ..shared.shapes.records import StoredRelease
     from ..shared.shapes.supplies import HubFile
 
-_WEIGHTS = re.compile(r"\.(safetensors|bin|pt|pth|gguf|ckpt|h5|msgpack|ot|onnx|onnx_data|tflite|npz|nemo|engine)$")
-_OF_NO_USE = re.compile(r"\.(md|pdf|png|jpe?g|gif|svg|webp|mp4|wav|mp3|flac|ipynb|zip|tar|gz)$|(^|/)\.git|tfevents")
+_WEIGHTS = r"\.(safetensors|bin|pt|pth|gguf|ckpt|h5|msgpack|ot|onnx|onnx_data|tflite|npz|nemo|engine)$"
+_OF_NO_USE = r"\.(md|pdf|png|jpe?g|gif|svg|webp|mp4|wav|mp3|flac|ipynb|zip|tar|gz)$|(^|/)\.git|tfevents"
 # Other builds of the same model, and what training left.
-_OTHER_FOLDERS = re.compile(r"(original|onnx|openvino|coreml|metal|mlx|gguf|runs|checkpoint-\d+)/")
+_OTHER_FOLDERS = r"(original|onnx|openvino|coreml|metal|mlx|gguf|runs|checkpoint-\d+)/"
 _LARGEST_SIDE_WEIGHT = 64 << 20
-_TRAINING_STATE = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state)")
+_TRAINING_STATE = r"(training_args|optimizer|scheduler|scaler|rng_state)"
 
 
 def repository_folder(hub_folder: str, repo: str) -> str:
@@ -37,9 +37,9 @@ def lost_models(release: StoredRelease) -> list[str]:
 
 def needed_files(files: Sequence[HubFile], load_format: str | None = None) -> list[HubFile]:
     """Chooses the configuration, tokenizer and code, and one copy of the weights. The format `dummy` has no weights."""
-    usable = [file for file in files if not _OF_NO_USE.search(file["path"]) and not _OTHER_FOLDERS.match(file["path"])]
-    weights = [file for file in usable if _WEIGHTS.search(file["path"]) and not _TRAINING_STATE.search(file["path"])]
-    small = [file for file in usable if not _WEIGHTS.search(file["path"])]
+    usable = [file for file in files if _is_usable(file["path"])]
+    weights = [file for file in usable if _is_model_weight(file["path"])]
+    small = [file for file in usable if not re.search(_WEIGHTS, file["path"])]
     if load_format == "dummy":
         return small
     endings = {"pt": [".pt", ".bin"], "npcache": [".bin"], "gguf": [".gguf"]}
@@ -48,6 +48,14 @@ def needed_files(files: Sequence[HubFile], load_format: str | None = None) -> li
         if chosen:
             return small + _one_copy(chosen, load_format) + [file for file in weights if _is_side_weight(file, ending)]
     return small
+
+
+def _is_usable(path: str) -> bool:
+    return not re.search(_OF_NO_USE, path) and not re.match(_OTHER_FOLDERS, path)
+
+
+def _is_model_weight(path: str) -> bool:
+    return bool(re.search(_WEIGHTS, path)) and not re.search(_TRAINING_STATE, path)
 
 
 def _is_side_weight(file: HubFile, main_ending: str) -> bool:

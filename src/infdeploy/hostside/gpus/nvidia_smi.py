@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 _FIELDS = ("index", "uuid", "memory.total", "memory.free", "driver_version", "mig.mode.current")
 # A driver that does not know a field refuses the whole query. The newest is last.
 _NEWER_FIELDS = ("compute_cap", "fabric.state", "fabric.status")
-_FAULT = re.compile(r"requires reset|unknown error|is lost", re.IGNORECASE)
-_FABRIC_IS_SOUND = re.compile(r"success|N/A|not supported", re.IGNORECASE)
+_FAULT = r"(?i)requires reset|unknown error|is lost"
+_FABRIC_IS_SOUND = r"(?i)success|N/A|not supported"
 _FABRIC_HINT = "which points at nvidia-fabricmanager"
 _last_seen: dict[str, str] = {}
 _last_names: dict[str, str] = {}
@@ -74,14 +74,14 @@ def _faults(rows: Sequence[dict[str, str]]) -> Iterator[str]:
     for row in rows:
         for name, cell in row.items():
             # The status means nothing until the state is "Completed".
-            if name != "fabric.status" and _FAULT.search(cell):
+            if name != "fabric.status" and re.search(_FAULT, cell):
                 yield f"GPU {row['index']} says {cell}"
     for row in rows:
         if row.get("fabric.state") in ("In Progress", "Not Started"):
             yield f"the NVLink fabric of GPU {row['index']} is not up, {_FABRIC_HINT}"
     for row in rows:
         status = row.get("fabric.status", "N/A")
-        if row.get("fabric.state") == "Completed" and not _FABRIC_IS_SOUND.search(status):
+        if row.get("fabric.state") == "Completed" and not re.search(_FABRIC_IS_SOUND, status):
             yield f"GPU {row['index']} failed to join the NVLink fabric ({status}), {_FABRIC_HINT}"
 
 
@@ -124,7 +124,7 @@ def _gpu_rows() -> tuple[list[dict[str, str]], list[str]]:
     cells = {line: [cell.strip() for cell in line.split(",", len(fields) - 1)] for line in lines if line.strip()}
     rows = {line: row for line, row in cells.items() if len(row) == len(fields) and row[0].isdigit()}
     others = [line for line in cells if line not in rows]
-    failed = status or any(_FAULT.search(line) for line in others)
+    failed = status or any(re.search(_FAULT, line) for line in others)
     return [dict(zip(fields, row)) for row in rows.values()], [_complaint(others)] if failed else []
 
 

@@ -6,10 +6,10 @@ import re
 from typing import Any, NamedTuple, Sequence
 
 # An engine that has no reasoning parser leaves these marks in the text.
-_OPENS_THOUGHT = re.compile(
+_OPENS_THOUGHT = (
     r"<(seed:)?think(ing)?>|\[THINK\]|◁think▷|<\|channel\|>analysis|<\|channel>thought|<\|START_THINKING\|>"
 )
-_CLOSES_THOUGHT = re.compile(
+_CLOSES_THOUGHT = (
     r"</(seed:)?think(ing)?>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|message\|>|<channel\|>|<\|END_THINKING\|>"
 )
 
@@ -35,8 +35,8 @@ def read_answer(reply: Any, transforms: Sequence[Sequence[str]] = ()) -> Answer:
     for pattern, replacement in transforms:
         text = re.sub(pattern, replacement, text, flags=re.DOTALL)
     # Some chat templates open the thought in the prompt, so that only its end is in the reply.
-    if ends := list(_CLOSES_THOUGHT.finditer(text)):
+    if ends := list(re.finditer(_CLOSES_THOUGHT, text)):
         text, has_thought = text[ends[-1].end() :], True
-    if start := _OPENS_THOUGHT.search(text):
+    if start := re.search(_OPENS_THOUGHT, text):
         text, has_thought = text[: start.start()], True
     return Answer(text.strip() if has_thought else text, has_thought, choice.get("finish_reason") == "length")

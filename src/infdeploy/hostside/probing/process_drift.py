@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from ..shared.shapes.records import Launch, StoredRelease
 
 # What systemd, supervisord and shells add.
-_AMBIENT = re.compile(
+_AMBIENT = (
     r"_|PATH|HOME|USER|LOGNAME|SHELL|SHLVL|(OLD)?PWD|TERM|LANG(UAGE)?|INVOCATION_ID|JOURNAL_STREAM|MAINPID"
     r"|(LC|SYSTEMD|SUPERVISOR|MEMORY_PRESSURE)_\w+"
 )
@@ -117,14 +117,14 @@ def _differences(release: StoredRelease, status: Status, secrets: Secrets) -> It
         yield deviation("arguments", "the command", expected, actual)
     private = secrets.variables(release)
     wanted = {**release["env"], **private}
-    extra = (name for name in real.env if name not in wanted and not _AMBIENT.fullmatch(name))
+    extra = (name for name in real.env if name not in wanted and not re.fullmatch(_AMBIENT, name))
     if release["runtime"] == "systemd" and not release["image"] and any(extra):
         # What systemd gives every service, such as a proxy. It prints odd values quoted, so only the names count.
         shared = _variables(commands.run(["systemctl", "show-environment"])[1])
         real.inherited.update({name: value for name, value in real.env.items() if name in shared})
     for name in sorted({*wanted, *real.env}):
         value = real.env.get(name)
-        is_ambient = name not in wanted and (_AMBIENT.fullmatch(name) or real.inherited.get(name) == value)
+        is_ambient = name not in wanted and (re.fullmatch(_AMBIENT, name) or real.inherited.get(name) == value)
         if value != wanted.get(name) and not is_ambient:
             expected, actual = setting(name, wanted.get(name)), setting(name, value)
             if actual == expected:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import shlex
 
-_PLAIN = re.compile(r"[A-Za-z0-9_./:=,+@-]+")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+_PLAIN = r"[A-Za-z0-9_./:=,+@-]+"
+_CONTROL = r"[\x00-\x1f\x7f]"
 # What YAML would fold, take for a line break, or refuse inside double quotes.
-_NOT_YAML_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_NOT_YAML_TEXT = "[\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]"
 
 
 def _backslashed(text: str, specials: str) -> str:
@@ -22,9 +22,9 @@ def unit_text(text: str) -> str:
 
 def unit_word(text: str) -> str:
     """Escapes one word of a unit setting that takes quotes, such as `Environment=`."""
-    if _PLAIN.fullmatch(text):
+    if re.fullmatch(_PLAIN, text):
         return text
-    return '"' + _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", unit_text(_backslashed(text, '\\"'))) + '"'
+    return '"' + re.sub(_CONTROL, lambda found: f"\\x{ord(found[0]):02x}", unit_text(_backslashed(text, '\\"'))) + '"'
 
 
 def unit_argument(text: str) -> str:
@@ -39,7 +39,7 @@ def systemd_env_value(text: str) -> str:
 
 def yaml_text(text: str) -> str:
     """Escapes a YAML scalar. It is always quoted, as YAML 1.1 and 1.2 disagree on what looks like a number."""
-    return '"' + _NOT_YAML_TEXT.sub(lambda found: f"\\u{ord(found[0]):04x}", _backslashed(text, '\\"')) + '"'
+    return '"' + re.sub(_NOT_YAML_TEXT, lambda found: f"\\u{ord(found[0]):04x}", _backslashed(text, '\\"')) + '"'
 
 
 def compose_value(text: str) -> str:
@@ -53,7 +53,7 @@ def compose_env_value(text: str) -> str:
 
 def haproxy_word(text: str) -> str:
     """Escapes one argument in HAProxy's configuration, other than a log format."""
-    return text if _PLAIN.fullmatch(text) else "".join(f"\\x{byte:02x}" for byte in text.encode())
+    return text if re.fullmatch(_PLAIN, text) else "".join(f"\\x{byte:02x}" for byte in text.encode())
 
 
 def shell_word(text: str) -> str:

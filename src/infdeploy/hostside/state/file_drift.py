@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _LARGEST_FILE = 1 << 18
 # As a gateway has them. A weak key could be found from one.
 _KEY_DIGEST = r"\b[0-9A-F]{64}\b"
-_VARIABLE = re.compile(r"(export )?[A-Z_][A-Z0-9_]*=(?=[^=])|api-key:")
+_VARIABLE = r"(export )?[A-Z_][A-Z0-9_]*=(?=[^=])|api-key:"
 
 Redact = Callable[[str], str]
 
@@ -64,7 +64,7 @@ def _diff(path: str, expected: str, actual: str, redact: Redact) -> str:
         if number < 2 or line.startswith("@@") or not line[1:].strip():
             shown.append(line)
         elif holds_only_secrets:
-            name = _VARIABLE.match(line[1:])
+            name = re.match(_VARIABLE, line[1:])
             shown.append(f"{line[0]}{name[0] if name else ''}{MASK}")
         else:
             shown.append(line[0] + re.sub(_KEY_DIGEST, MASK, redact(line[1:])))
