@@ -31,6 +31,8 @@ NOWHERE = Origin()
 
 @dataclass(frozen=True)
 class Finding:
+    """Is an error or a warning, with a stable code, a place and a fix."""
+
     severity: Severity
     code: str
     message: str

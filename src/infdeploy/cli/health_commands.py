@@ -104,6 +104,8 @@ def drift(
 
 @dataclass(frozen=True)
 class _Writer:
+    """Writes a report of `health` or `drift` where, and in the form that, the options ask."""
+
     output: Output
     form: Form
     file: Path | None

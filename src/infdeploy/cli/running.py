@@ -23,6 +23,8 @@ Reported = TypeVar("Reported", bound=Outcome)
 
 @dataclass(frozen=True)
 class Output:
+    """Holds the options that say how a command reports, and runs an operation under them."""
+
     as_json: bool = False
     strict: bool = False
     verbose: bool = False

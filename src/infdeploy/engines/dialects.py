@@ -18,6 +18,8 @@ from infdeploy.formats.template import Template
 
 @dataclass(frozen=True)
 class Dialect:
+    """Pairs an engine's version with the flag table that its flags are checked against."""
+
     engine: Engine
     # None if nothing tells.
     version: Version | None = None

@@ -18,6 +18,8 @@ from infdeploy.formats.template import flag_key
 
 @dataclass(frozen=True)
 class Flag:
+    """Describes one flag that an engine accepts."""
+
     name: str
     # switch, integer, number, size (32k), json or text.
     type: str = "text"

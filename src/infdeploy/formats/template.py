@@ -78,6 +78,8 @@ class Capacity:
 
 @dataclass(frozen=True)
 class Benchmark:
+    """Holds the speed that a serving card claims, and who measured it."""
+
     tok_s: float
     ttft_ms: float | None = None
     peak_tok_s: float | None = None
@@ -140,6 +142,8 @@ class Overrides:
 
 @dataclass(frozen=True)
 class Template:
+    """Says how to serve one model."""
+
     origin: Origin
     engine: str
     engine_origin: Origin

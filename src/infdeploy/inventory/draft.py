@@ -15,12 +15,16 @@ PRIORITY = "ansible_group_priority"
 
 @dataclass
 class DraftHost:
+    """Holds what the sources read so far say of one host."""
+
     origin: Origin
     variables: Table
 
 
 @dataclass
 class DraftGroup:
+    """Holds what the sources read so far say of one group."""
+
     origin: Origin
     variables: Table
     hosts: dict[str, None] = field(default_factory=dict)  # an ordered set

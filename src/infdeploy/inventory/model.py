@@ -25,6 +25,8 @@ class Host:
 
 @dataclass(frozen=True)
 class Group:
+    """Is a group of the inventory, with its hosts, child groups and variables."""
+
     own_hosts: tuple[str, ...]
     children: tuple[str, ...]
     all_hosts: tuple[str, ...]

@@ -20,6 +20,8 @@ _SUBSCRIPT = re.compile(r"(?P<name>.+)\[(?:(?P<index>-?[0-9]{1,18})|(?P<first>[0
 
 @dataclass(frozen=True)
 class Selector:
+    """Holds the hosts and groups that patterns choose from."""
+
     hosts: Collection[str]  # in the order of the files, which is the order of a wildcard's matches
     groups: Mapping[str, Sequence[str]]
     local_names: Mapping[str, str]

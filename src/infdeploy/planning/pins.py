@@ -56,6 +56,8 @@ class Pins:
 
 @dataclass(frozen=True)
 class Repository:
+    """Names a model repository that a service needs."""
+
     # owner/name, with @revision unless that is main.
     reference: str
     load_format: str | None = None

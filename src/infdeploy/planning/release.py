@@ -31,6 +31,8 @@ class Choices:
 
 @dataclass(frozen=True)
 class Release:
+    """Is all that one replica runs, except its secrets."""
+
     name: str
     service: str
     namespace: str | None

@@ -25,6 +25,8 @@ class ReplicaKey(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Step:
+    """Says what a run does to one replica."""
+
     host: str
     service: str
     slot: int

@@ -33,6 +33,8 @@ class Subject:
 
 @dataclass(frozen=True)
 class Acceptance:
+    """Holds the services' `accept` keys, and says which warnings they silence."""
+
     subjects: Sequence[Subject] = ()
 
     def covers(self, warning: Finding) -> bool:

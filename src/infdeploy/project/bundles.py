@@ -22,6 +22,8 @@ _NOT_SHIPPED = ("__pycache__", ".git", ".DS_Store")
 
 @dataclass(frozen=True)
 class Bundle:
+    """Holds a service's `files`, ready to be sent to hosts."""
+
     # Each file's name, with its content and whether it is executable.
     entries: Mapping[str, tuple[bytes, bool]] = field(repr=False)
 

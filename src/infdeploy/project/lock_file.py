@@ -16,6 +16,8 @@ NAME, FORMAT = "infdeploy.lock", 1
 
 @dataclass(frozen=True)
 class Lock:
+    """Holds the digests and commits that `infdeploy.lock` pins."""
+
     images: Mapping[str, str]
     models: Mapping[str, str]
 

@@ -45,6 +45,8 @@ class BoundVariable(str):
 
 @dataclass(frozen=True)
 class SecretSource:
+    """Says where a secret is read from."""
+
     origin: Origin = field(compare=False)
     env: str | None = None
     file: Path | None = None

@@ -27,6 +27,8 @@ _REVOKED, _AUTHORITY = "@revoked", "@cert-authority"
 
 @dataclass(frozen=True)
 class Entry:
+    """Is one line of a `known_hosts` file."""
+
     origin: Origin
     marker: str | None
     patterns: str

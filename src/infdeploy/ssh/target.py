@@ -25,6 +25,8 @@ _BEYOND_PARAMIKO = ("knownhostscommand", "revokedhostkeys", "pkcs11provider", "b
 
 @dataclass(frozen=True)
 class Target:
+    """Holds the settings with which OpenSSH would reach one host."""
+
     # The arguments with which `ssh` itself reaches it.
     ssh_arguments: tuple[str, ...]
     hostname: str

@@ -35,6 +35,8 @@ def ignore(_: Event) -> None:
 
 @dataclass(frozen=True)
 class LogLine:
+    """Is one line of a server's log, with the server that wrote it."""
+
     host: str
     service: str
     # None for the gateway.
@@ -44,6 +46,8 @@ class LogLine:
 
 @dataclass(frozen=True)
 class Replica:
+    """Reports what a run does to one replica, and what came of it."""
+
     service: str
     host: str
     slot: int
@@ -88,6 +92,8 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Gateway:
+    """Reports what a run does to one gateway, and what came of it."""
+
     service: str
     host: str
     name: str
@@ -148,6 +154,8 @@ class Change:
 
 @dataclass(frozen=True)
 class Run:
+    """Is one past run, as `history` reports it."""
+
     run: str
     by: str
     at: str
@@ -160,6 +168,8 @@ class Run:
 
 @dataclass(frozen=True)
 class Garbage:
+    """Is one thing on a host that `gc` removes, or would remove."""
+
     host: str
     kind: str
     name: str
@@ -193,6 +203,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Report(Outcome):
+    """Is what most operations return. Each fills in the fields that concern it."""
+
     replicas: tuple[Replica, ...] | None = None
     run: str | None = None
     # What `init` or `render` wrote, or what `validate` read.

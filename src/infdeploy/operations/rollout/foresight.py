@@ -14,6 +14,8 @@ from infdeploy.planning.steps import Step
 
 @dataclass(frozen=True)
 class RolloutPlan:
+    """Holds a rollout's steps as turns, with their batch sizes and the downtime that is foreseen."""
+
     steps: Sequence[Step]
     turns: Sequence[Turn]
     # Each service's batch sizes.

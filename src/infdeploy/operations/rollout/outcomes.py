@@ -26,6 +26,8 @@ _PHASES: Mapping[Goal, str] = {"keep": "ready", "run": "ready", "pause": "stoppe
 
 @dataclass(frozen=True)
 class StepOutcome:
+    """Says what came of one step, and what was measured on the way."""
+
     step: Step
     result: Result = "skipped"
     model: str | None = None

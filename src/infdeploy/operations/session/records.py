@@ -16,6 +16,8 @@ from infdeploy.ssh.errors import HostFailure
 
 @dataclass
 class Records:
+    """Holds the hosts' history entries and their kept releases."""
+
     entries: list[Entry] = field(default_factory=list)
     # By host, replica and release.
     kept: dict[tuple[str, str, str], Release] = field(default_factory=dict)

@@ -11,6 +11,8 @@ OF_PROCESSES = ("arguments", "environment", "image", "model")
 
 @dataclass(frozen=True)
 class Deviation:
+    """Is one difference between what was deployed and what a host has now."""
+
     kind: str
     # A path, or words such as "the command".
     subject: str

@@ -82,6 +82,8 @@ class Member:
 
 @dataclass(frozen=True)
 class DeployedGateway:
+    """Is one gateway as its host reports it."""
+
     release: GatewayRelease
     source: str
     running: bool
@@ -134,6 +136,8 @@ class DeployedGateway:
 
 @dataclass(frozen=True)
 class GatewayFacts:
+    """Holds a host's gateways, and what planning another one there needs to know."""
+
     deployed: tuple[DeployedGateway, ...] = ()
     # None offline, where every program is taken to be installed.
     programs: Mapping[str, str | None] | None = None

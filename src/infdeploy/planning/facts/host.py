@@ -45,6 +45,8 @@ Generation = Literal["unknown", "generates", "unsure", "sick"]
 
 @dataclass(frozen=True)
 class Gpu:
+    """Is one of a host's GPUs, and says who uses it."""
+
     index: int
     name: str | None = None
     memory_mib: float | None = None
@@ -80,6 +82,8 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Machine:
+    """Describes a host's processor, memory and disk, and whether it enforces SELinux."""
+
     architecture: str | None = None
     cores: int | None = None
     ram_mib: int | None = None
@@ -90,6 +94,8 @@ class Machine:
 
 @dataclass(frozen=True)
 class Docker:
+    """Describes a host's Docker and its images, or says why it cannot be used."""
+
     problem: str | None = None
     # "podman", "rootless" or "snap", where it is not the usual engine.
     variant: str | None = None
@@ -114,6 +120,8 @@ class Docker:
 
 @dataclass(frozen=True)
 class Listener:
+    """Is a port that something on the host listens on, and names what does."""
+
     address: str
     port: int
     holder: str
@@ -228,6 +236,8 @@ class Deployed:
 
 @dataclass(frozen=True)
 class HostFacts:
+    """Holds all that the planner knows of one host."""
+
     root: str
     login_user: str
     login_home: str

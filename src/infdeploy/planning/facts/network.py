@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Network:
+    """Holds a host's address, interfaces and routes."""
+
     # Where its peers reach it. None if its name stands for no address of its own, as behind NAT.
     address: str | None = None
     # The interface of each of its addresses, and of each network that it has a route to.

@@ -11,6 +11,8 @@ from infdeploy.project.model.gateway import Gateway
 
 @dataclass(frozen=True, eq=False)
 class GatewayStep:
+    """Says what a run does to one gateway."""
+
     host: str
     service: str
     name: str

@@ -21,6 +21,8 @@ Key = tuple[str, str]
 
 @dataclass(frozen=True)
 class Rendered:
+    """Holds a replica's release, and the one that it would have with the deployed choices."""
+
     # What the replica gets whenever it is started anew.
     release: Release
     # The same files under the choices of the release that it runs. If this is that release, the files are unchanged.

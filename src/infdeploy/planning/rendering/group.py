@@ -27,6 +27,8 @@ _PLACEHOLDER_USER = "user"
 
 @dataclass(frozen=True)
 class Rank:
+    """Is one rank's number, with the spots and facts of its replica's hosts."""
+
     number: int
     # All the replica's, in the order of their ranks.
     spots: Sequence[Spot]

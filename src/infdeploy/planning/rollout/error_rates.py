@@ -16,6 +16,8 @@ _ENOUGH_TO_COMPARE = 100
 
 @dataclass(frozen=True)
 class Tally:
+    """Counts requests, and how many of them failed."""
+
     requests: int = 0
     failures: int = 0
 

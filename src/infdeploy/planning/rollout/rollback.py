@@ -23,6 +23,8 @@ _NO_CHANGES = (UNDO, "restart", "heal", "maintain", "watchdog")
 
 @dataclass(frozen=True)
 class Entry:
+    """Is one entry of a host's history."""
+
     host: str
     run: str
     by: str

@@ -37,6 +37,8 @@ class Move:
 
 @dataclass(frozen=True, eq=False)
 class Turn:
+    """Is what a rollout does to one replica at one go."""
+
     moves: tuple[Move, ...]
     goal: Goal
     # It takes back an earlier turn of the same run.

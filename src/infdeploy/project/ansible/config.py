@@ -42,6 +42,8 @@ _TRUE = ("y", "yes", "on", "1", "true", "t")
 
 @dataclass(frozen=True)
 class AnsibleConfig:
+    """Holds the settings of `ansible.cfg` that apply to infdeploy."""
+
     # The text of each setting that is given.
     settings: Table = field(default_factory=Table)
 

@@ -31,6 +31,8 @@ class Router:
 
 @dataclass(frozen=True)
 class DoorKey:
+    """Is a named key of a front door, with its services and limits."""
+
     name: str
     secret: SecretSource
     services: tuple[str, ...]

@@ -40,6 +40,8 @@ class Login:
 
 @dataclass(frozen=True)
 class DeclaredGpus:
+    """Holds what the inventory says of a host's GPUs."""
+
     type: str | None = None
     count: int | None = None
     memory_gb: float | None = None
@@ -62,6 +64,8 @@ class Transfers:
 
 @dataclass(frozen=True)
 class Host:
+    """Is a host of the inventory, with what it is to run."""
+
     name: str
     origin: Origin
     login: Login

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Project:
+    """Holds all the hosts of one run, and says which of them the run may act on."""
+
     # The file that the services came from, as hosts record it.
     source: str
     # The folders whose `roles/` and `templates/` come before the built-in ones.

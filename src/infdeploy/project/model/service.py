@@ -79,6 +79,8 @@ class Probe:
 
 @dataclass(frozen=True)
 class Rollout:
+    """Holds a service's `rollout` keys."""
+
     serial: tuple[int | str, ...] = (1,)
     on_failure: Literal["rollback", "halt"] = "rollback"
     # In seconds, and as a share of 1.
@@ -91,6 +93,8 @@ class Rollout:
 
 @dataclass(frozen=True)
 class Watchdog:
+    """Says how often a replica is probed, and after how many failures it is restarted."""
+
     # The seconds between two checks, and how many in a row have to fail.
     interval: float = 30
     failures: int = 3
@@ -98,6 +102,8 @@ class Watchdog:
 
 @dataclass(frozen=True)
 class Hooks:
+    """Holds the commands that the operator's machine runs around a replica's turn."""
+
     before_stop: tuple[str, ...]
     after_ready: tuple[str, ...]
     timeout: float
@@ -106,6 +112,8 @@ class Hooks:
 
 @dataclass(frozen=True)
 class RegistryLogin:
+    """Holds the account with which a service's image is pulled."""
+
     username: str | SecretSource
     password: SecretSource
 
