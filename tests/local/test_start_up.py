@@ -56,6 +56,17 @@ def test_a_run_with_nothing_to_change_imports_on_neither_side_what_it_does_not_u
     assert "http.client" in on_host and on_host.intersection(SELDOM_USED) <= {"datetime"}
 
 
+def test_observing_a_host_begins_without_compiling_a_pattern_of_ours(offline):
+    script = f"""
+import re, sys
+sys.path.insert(0, {str(CHECKOUT / "src/infdeploy")!r})
+import hostside.agent, hostside.facts.host
+ours = [module for name, module in sys.modules.items() if name.startswith("hostside.")]
+print([module.__name__ for module in ours if any(isinstance(one, re.Pattern) for one in vars(module).values())])
+"""
+    assert offline.execute([sys.executable, "-I", "-S", "-c", script]).output == "[]\n"
+
+
 def test_a_module_that_was_put_off_works_when_many_threads_want_it_at_once(offline):
     script = f"""
 import sys
@@ -69,6 +80,9 @@ with ThreadPoolExecutor(8) as pool:
     connections = list(pool.map(http.client.HTTPSConnection, ["localhost"] * 8))
 from ssl import SSLContext
 assert all(isinstance(one._context, SSLContext) for one in connections)
+# Parsing needs `email.header` only for a header that is not ASCII.
+import email.parser
+assert "caf" in str(email.parser.BytesParser().parsebytes(b"Server: caf\\xe9\\n\\n")["Server"])
 """
     outcome = offline.execute([sys.executable, "-I", "-S", "-c", script])
     assert outcome.status == 0, outcome.output

@@ -12,9 +12,11 @@ from types import ModuleType
 
 SELDOM_USED = (
     # `http.client` imports these, for HTTPS, mail headers and URLs.
-    *("ssl", "random", "datetime", "calendar", "ipaddress"),
+    *("ssl", "email.header", "random", "datetime", "calendar", "ipaddress"),
     # `shutil` and `subprocess` import these.
     *("bz2", "lzma", "locale"),
+    # Our own modules import this, to write a command line.
+    "shlex",
 )
 
 _stepping_aside = threading.Lock()
