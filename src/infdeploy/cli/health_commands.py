@@ -104,7 +104,7 @@ def drift(
 
 @dataclass(frozen=True)
 class _Writer:
-    """Writes a report of `health` or `drift` where, and in the form that, the options ask."""
+    """Writes a report of `health` or `drift` to the terminal or to files, in the chosen format."""
 
     output: Output
     form: Form

@@ -118,8 +118,9 @@ def _mismatches(prefill: Service, decode: Service) -> Iterator[tuple[str, str]]:
         yield f"{name} and {decode.name} get the same request, and so one key", f"remove `api_key` from {name}"
     if not prefill.engine.disaggregation:
         return
+    of_decode = _shared(decode)
     for what, value in _shared(prefill).items():
-        if value != (other := _shared(decode).get(what)):
+        if value != (other := of_decode.get(what)):
             message = f"{what} is {value or 'unset'} for {name}, and {other or 'unset'} for {decode.name}"
             yield message, "give both the same"
 

@@ -152,7 +152,7 @@ def _of_container(name: str, image: str) -> _Real | None:
         return None
     wanted, config = docker.image(image), found["Config"]
     running = wanted if wanted and wanted["Id"] == found["Image"] else docker.image(found["Image"])
-    is_other = running is not wanted if wanted else config["Image"] != image
+    is_other = wanted["Id"] != found["Image"] if wanted else config["Image"] != image
     return _Real(
         argv=[found["Path"], *found["Args"]],
         env=_variables(config["Env"] or ()),

@@ -27,7 +27,7 @@ _PLACEHOLDER_USER = "user"
 
 @dataclass(frozen=True)
 class Rank:
-    """Is one rank's number, with the spots and facts of its replica's hosts."""
+    """Is one host's part of a replica that spans hosts. It also knows where the other parts run."""
 
     number: int
     # All the replica's, in the order of their ranks.

@@ -100,7 +100,7 @@ class MemberDetails(TypedDict):
 
 
 class Contact(MemberDetails):
-    """Is what a replica's host says of it for a gateway."""
+    """Is a host's reply when it is asked how a gateway reaches one of its replicas."""
 
     # Its `after_ready` hook is still owed.
     withdrawn: bool
